@@ -1,0 +1,60 @@
+"""Timing, memory and table helpers for the benchmarks."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The seconds that one call takes, and its result."""
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def medians(
+    calls: Mapping[str, Callable[[], Any]], repeats: int = 5, seconds: float = 0.0
+) -> dict[str, float]:
+    """Each call's median time over at least `repeats` rounds and `seconds` in all.
+
+    The calls take turns, so that a slow spell of the machine falls on all of them.
+    """
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    deadline = time.perf_counter() + seconds
+    rounds = 0
+    while rounds < repeats or time.perf_counter() < deadline:
+        for name, call in calls.items():
+            times[name].append(timed(call)[0])
+        rounds += 1
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    return math.exp(statistics.fmean(map(math.log, values)))
+
+
+def _status_bytes(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident (Linux)."""
+    return _status_bytes("VmHWM")
+
+
+def added_memory(call: Callable[[], Any]) -> int:
+    """The most bytes that a call adds to this process (Linux). It resets `peak_memory`."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _status_bytes("VmRSS")
+    call()
+    return peak_memory() - before
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print a Markdown table."""
+    for cells in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)

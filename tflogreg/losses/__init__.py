@@ -1,0 +1,1 @@
+from tflogreg.losses.family import FamilyLoss
