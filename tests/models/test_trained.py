@@ -1,0 +1,60 @@
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import scipy.special
+import tensorflow as tf
+
+from tflogreg import families, layers, models
+
+X = np.random.default_rng(0).normal(size=(20, 3))
+
+
+@pytest.mark.parametrize(("classes", "options"), [(2, {}), (4, {}), (4, {"reference_class": 3})])
+def test_reference_class_keeps_the_probabilities(classes, options):
+    full = models.logistic_regression(3, classes, normalize="rescale", dtype="float64", **options)
+    full.set_weights([20 * np.cos(w + 1) + w for w in full.get_weights()])
+    reduced = models.with_reference_class(full, 1)
+    assert reduced.output_shape == (None, classes - 1)
+    assert reduced.loss.family == families.Softmax(classes, 1)
+    np.testing.assert_allclose(
+        models.predict_proba(reduced, X), models.predict_proba(full, X), rtol=1e-12
+    )
+
+
+def test_only_a_softmax_has_a_reference_class():
+    with pytest.raises(ValueError, match="Only a softmax"):
+        models.with_reference_class(models.linear_svm(3, 3), 0)
+
+
+def test_every_kind_of_input_gives_float64_probabilities():
+    head = layers.LinearHead(families.Softmax(3), dtype="float64")
+    model = keras.Sequential([keras.Input((3,), dtype="float64"), head])
+    expected = scipy.special.softmax(X @ head.kernel.numpy(), axis=1)
+    dataset = tf.data.Dataset.from_tensor_slices((X, np.zeros(20))).batch(7)
+    for x in (X, X.tolist(), tf.constant(X), pd.DataFrame(X), scipy.sparse.coo_array(X), dataset):
+        np.testing.assert_allclose(models.predict_proba(model, x, 7), expected, rtol=1e-13)
+    np.testing.assert_allclose(models.with_probabilities(model)(X), expected, rtol=1e-13)
+    assert models.predict_proba(model, X[:0]).shape == (0, 3)
+
+
+def test_a_missing_value_is_not_predicted_as_class_zero():
+    x = X.copy()
+    x[7, 1] = np.nan
+    with pytest.raises(ValueError, match="row 7"):
+        models.predict_classes(models.logistic_regression(3, 2), x)
+
+
+def test_a_model_without_a_head_is_refused():
+    with pytest.raises(ValueError, match="LinearHead"):
+        models.predict_classes(keras.Sequential([keras.layers.Dense(2)]), X)
+
+
+def test_votes_layer_reloads(tmp_path):
+    family = families.OneVsOne(families.Hinge(), 4)
+    scores = keras.Sequential([keras.Input((3,)), layers.LinearHead(family)])
+    keras.Sequential([keras.Input((3,)), scores, layers.Votes(family)]).save(tmp_path / "m.keras")
+    votes = keras.models.load_model(tmp_path / "m.keras")(X).numpy()
+    np.testing.assert_array_equal(votes.round().sum(1), 6)
+    np.testing.assert_array_equal(votes.argmax(1), models.predict_classes(scores, X))

@@ -1,0 +1,133 @@
+"""The linear head, and the steps from its scores to probabilities or votes."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tflogreg import arguments, families
+from tflogreg import labels as label_kinds
+from tflogreg.families import predictions
+
+
+def widened(scores: tf.Tensor) -> tf.Tensor:
+    """Scores in a dtype that families take: half precision becomes float32."""
+    scores = tf.convert_to_tensor(scores)
+    return scores if scores.dtype == tf.float64 else tf.cast(scores, tf.float32)
+
+
+def _checked(family: Any) -> families.Family:
+    if not isinstance(family, families.Family):
+        raise TypeError(
+            "`family` must be one of `tflogreg.families`, such as `Softmax(10)` or "
+            f"`TwoClass(Logit())`. Received: family={family!r}"
+        )
+    return family
+
+
+class _InDefaultPrecision(keras.regularizers.Regularizer):
+    """Keras casts the compiled loss to `floatx`, then fails to add a float64 penalty to it."""
+
+    def __init__(self, regularizer: keras.regularizers.Regularizer) -> None:
+        self.regularizer = regularizer
+
+    def __call__(self, weights: tf.Tensor) -> tf.Tensor:
+        return tf.cast(self.regularizer(weights), keras.config.floatx())
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+class LinearHead(keras.layers.Dense):
+    """A `Dense` layer that outputs a family's scores and remembers what they mean.
+
+    Args:
+        family: decides the number of scores, and how they map to classes and probabilities.
+        labels: the kind of labels, as in the factories. With `"signed"`, classes are -1 and +1.
+        **kwargs: those of `keras.layers.Dense`, but for `units` and `activation`.
+
+    >>> head = LinearHead(families.OneVsOne(families.Logit(), 4))
+    >>> head(tf.ones((2, 5))).shape
+    TensorShape([2, 6])
+    """
+
+    def __init__(self, family: families.Family, labels: str = "integer", **kwargs: Any) -> None:
+        arguments.choice("labels", labels, label_kinds.KINDS)
+        is_binary = _checked(family).num_classes == 2 or isinstance(family, families.MultiLabel)
+        if labels == "signed" and not is_binary:
+            raise ValueError(
+                'labels="signed" (-1 and +1) needs two classes. Use labels="integer" or '
+                f'"one_hot". Received: {family.num_classes} classes'
+            )
+        super().__init__(units=family.num_scores, activation=None, **kwargs)
+        self.family = family
+        self.labels = labels
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        super().build(input_shape)
+        for weight in self.weights:
+            if weight.regularizer is not None and weight.dtype != keras.config.floatx():
+                weight.regularizer = _InDefaultPrecision(weight.regularizer)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        del config["units"], config["activation"]
+        return {**config, "family": families.to_config(self.family), "labels": self.labels}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "LinearHead":
+        return super().from_config({**config, "family": families.from_config(config["family"])})
+
+
+class _FromScores(keras.layers.Layer):
+    """One value a class, in the scores' own precision but at least float32."""
+
+    def __init__(self, family: families.Family, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "autocast": False})
+        self.family = _checked(family)
+        self.input_spec = keras.InputSpec(axes={-1: family.num_scores})
+        self.supports_masking = True
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "family": families.to_config(self.family)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "_FromScores":
+        return cls(**{**config, "family": families.from_config(config["family"])})
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+class Probabilities(_FromScores):
+    """A family's scores in, one probability a class out (a label, if multi-label).
+
+    >>> Probabilities(families.TwoClass(families.Probit()))(tf.zeros((1, 1))).numpy()
+    array([[0.5, 0.5]], dtype=float32)
+    """
+
+    def __init__(self, family: families.Family, **kwargs: Any) -> None:
+        super().__init__(family, **kwargs)
+        if not family.has_probabilities:
+            family.probabilities(tf.zeros((1, family.num_scores)))  # Raises, with its own reason.
+
+    def call(self, scores: tf.Tensor) -> tf.Tensor:
+        return predictions.probabilities(self.family, widened(scores))
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+class Votes(_FromScores):
+    """One-vs-one scores in, each class's votes out, plus a confidence within ±0.2 to break ties.
+
+    >>> Votes(families.OneVsOne(families.Logit(), 3))(tf.ones((1, 3))).numpy().round()
+    array([[-0.,  1.,  2.]], dtype=float32)
+    """
+
+    family: families.OneVsOne
+
+    def __init__(self, family: families.OneVsOne, **kwargs: Any) -> None:
+        if not isinstance(family, families.OneVsOne):
+            raise ValueError(
+                "Only a `OneVsOne` family votes. For the others, use `Probabilities` or the "
+                f"scores themselves. Received: family={family!r}"
+            )
+        super().__init__(family, **kwargs)
+
+    def call(self, scores: tf.Tensor) -> tf.Tensor:
+        return predictions.votes(self.family, widened(scores))

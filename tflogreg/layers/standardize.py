@@ -1,0 +1,63 @@
+"""Standardisation inside a model."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tflogreg.layers.batches import finite_batches
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+class Standardize(keras.layers.Layer):
+    """`(x - mean) / scale` for each feature, with the statistics that `adapt` finds.
+
+    Unlike `keras.layers.Normalization`, it gives a constant feature scale 1, so a value never seen
+    in training isn't multiplied by ten million, and it keeps features of any small unit.
+
+    >>> layer = Standardize()
+    >>> layer.adapt(np.array([[0.0, 5.0], [4.0, 5.0]]))
+    >>> layer(np.array([[6.0, 6.0]])).numpy()
+    array([[2., 1.]], dtype=float32)
+    """
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        shape = tuple(input_shape[1:])
+        self.mean = self.add_weight(name="mean", shape=shape, initializer="zeros", trainable=False)
+        self.scale = self.add_weight(name="scale", shape=shape, initializer="ones", trainable=False)
+
+    def adapt(self, data: Any) -> None:
+        """Takes the mean and standard deviation of an array or a batched dataset, in one pass."""
+        count = 0
+        origin: Any = None
+        mean: Any = 0.0
+        squares: Any = 0.0
+        for batch in finite_batches(data):
+            if origin is None:
+                # Measured from its first value, a constant feature has a spread of exactly 0.
+                origin = batch[0].astype(np.float64)
+                expected = tuple(self.mean.shape) if self.built else origin.shape
+            if batch.shape[1:] != expected:
+                raise ValueError(
+                    f"The data to adapt to must be a batch of rows of shape {expected}. "
+                    f"Received: shape {batch.shape}"
+                )
+            deviations = batch - origin
+            batch_mean = deviations.mean(axis=0)
+            deviations -= batch_mean
+            step, share = batch_mean - mean, len(batch) / (count + len(batch))
+            squares += np.einsum("i...,i...->...", deviations, deviations) + step**2 * count * share
+            mean += step * share
+            count += len(batch)
+        if not self.built:
+            self.build((None, *origin.shape))
+        deviation = np.sqrt(squares / count)
+        self.mean.assign(origin + mean)
+        self.scale.assign(np.where(deviation >= np.finfo(np.float32).tiny, deviation, 1.0))
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return (keras.ops.cast(inputs, self.compute_dtype) - self.mean) / self.scale
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return input_shape

@@ -1,0 +1,21 @@
+"""Linear classifiers as compiled Keras models, and their predictions."""
+
+from tflogreg.models.factories import linear_classifier, linear_svm, logistic_regression
+from tflogreg.models.trained import (
+    head_of,
+    predict_classes,
+    predict_proba,
+    with_probabilities,
+    with_reference_class,
+)
+
+__all__ = [
+    "head_of",
+    "linear_classifier",
+    "linear_svm",
+    "logistic_regression",
+    "predict_classes",
+    "predict_proba",
+    "with_probabilities",
+    "with_reference_class",
+]

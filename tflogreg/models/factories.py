@@ -1,0 +1,189 @@
+"""Factories that return compiled linear classifiers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from tflogreg import arguments
+from tflogreg.families import Family
+from tflogreg.layers.head import LinearHead
+from tflogreg.layers.standardize import Standardize
+from tflogreg.losses.family import FamilyLoss
+from tflogreg.metrics import Accuracy
+from tflogreg.models.options import logistic_family, svm_family
+
+Shape = int | Sequence[int | None]
+
+
+def logistic_regression(
+    input_shape: Shape,
+    num_classes: int,
+    *,
+    normalize: str | None = None,
+    adapt_on: Any = None,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    optimizer: Any = "adam",
+    dtype: Any = None,
+    link: str = "logit",
+    multiclass: str = "multinomial",
+    multilabel: bool = False,
+    reference_class: int | None = None,
+    labels: str = "integer",
+    penalize_bias: bool = False,
+    backbone: keras.Layer | None = None,
+) -> keras.Model:
+    """A compiled logistic regression that outputs scores. Two classes give one score.
+
+    It minimises the mean row loss + `l1`·Σ|W| + `l2`·ΣW².
+
+    Args:
+        input_shape: the shape of one row, without the batch axis.
+        num_classes: the number of classes, or of labels if `multilabel`.
+        normalize: `None`, `"rescale"` (divide by 255) or `"standardize"`. It happens inside the
+            model, so a saved model takes raw inputs.
+        adapt_on: the array or batched dataset whose statistics `"standardize"` uses.
+        l1: the weight of the L1 penalty.
+        l2: the weight of the L2 penalty.
+        optimizer: a Keras optimizer or its name.
+        dtype: a Keras dtype policy or its name; by default the global one.
+        link: `"logit"`, `"probit"` or `"cloglog"`, wherever the scores are binary.
+        multiclass: `"multinomial"` (softmax), `"ovr"` (one-vs-rest) or `"ovo"` (one-vs-one).
+        multilabel: whether a row has `num_classes` independent labels.
+        reference_class: the class whose softmax score is fixed at 0 and left out.
+        labels: `"integer"`, `"one_hot"` or `"signed"` (-1 and +1).
+        penalize_bias: whether the penalties cover the bias too.
+        backbone: a Keras model or layer between the normalisation and the head. It is trained
+            with the head unless its `trainable` is false.
+
+    >>> model = logistic_regression((8, 8), 10, normalize="rescale", l2=1e-3)
+    >>> model.output_shape
+    (None, 10)
+    """
+    family = logistic_family(num_classes, link, multiclass, multilabel, reference_class)
+    return linear_classifier(
+        input_shape,
+        family,
+        normalize=normalize,
+        adapt_on=adapt_on,
+        l1=l1,
+        l2=l2,
+        optimizer=optimizer,
+        dtype=dtype,
+        labels=labels,
+        penalize_bias=penalize_bias,
+        backbone=backbone,
+    )
+
+
+def linear_svm(
+    input_shape: Shape,
+    num_classes: int,
+    *,
+    loss: str = "squared_hinge",
+    multiclass: str = "ovr",
+    **options: Any,
+) -> keras.Model:
+    """A compiled linear support vector machine that outputs margins. Two classes give one.
+
+    Args:
+        input_shape: the shape of one row, without the batch axis.
+        num_classes: the number of classes.
+        loss: `"hinge"` or `"squared_hinge"`.
+        multiclass: `"ovr"` (one-vs-rest), `"ovo"` (one-vs-one) or `"joint"`, the multiclass hinge
+            Σ_{j≠y} max(0, z_j - z_y + 1).
+        **options: those of `linear_classifier`, such as `l2` and `normalize`.
+
+    >>> linear_svm((5,), 4, loss="hinge", multiclass="ovo", l2=1e-3).output_shape
+    (None, 6)
+    """
+    return linear_classifier(input_shape, svm_family(num_classes, loss, multiclass), **options)
+
+
+def linear_classifier(
+    input_shape: Shape,
+    family: Family,
+    *,
+    normalize: str | None = None,
+    adapt_on: Any = None,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    optimizer: Any = "adam",
+    dtype: Any = None,
+    labels: str = "integer",
+    penalize_bias: bool = False,
+    backbone: keras.Layer | None = None,
+) -> keras.Model:
+    """The compiled linear model of any family. The options are `logistic_regression`'s."""
+    l1, l2 = arguments.penalty("l1", l1), arguments.penalty("l2", l2)
+    regularizer = keras.regularizers.L1L2(l1, l2) if l1 or l2 else None
+    head = LinearHead(
+        family,
+        labels,
+        kernel_regularizer=regularizer,
+        bias_regularizer=regularizer if penalize_bias else None,
+        dtype=dtype,
+    )
+    # Under mixed precision, raw inputs stay in full precision until they are normalised.
+    full = head.variable_dtype
+    reads_inputs = normalize is None and getattr(backbone, "inputs", None)
+    inputs = keras.Input(
+        _row_shape(input_shape), dtype=reads_inputs[0].dtype if reads_inputs else full
+    )
+    features = _normalized(inputs, normalize, adapt_on)
+    if backbone is not None:
+        features = _embedded(features, backbone)
+    if None in features.shape[1:]:
+        raise ValueError(
+            "The head needs a fixed number of features: give every size in `input_shape`, or a "
+            f"`backbone` that pools. Received: features of shape {features.shape}"
+        )
+    if len(features.shape) != 2:
+        features = keras.layers.Flatten(dtype=full)(features)
+    model = keras.Model(inputs, head(features))
+    compile_for_head(model, head, optimizer)
+    return model
+
+
+def compile_for_head(model: keras.Model, head: LinearHead, optimizer: Any) -> None:
+    """Compiles a model with its head's loss and accuracy."""
+    dtype = "float64" if head.compute_dtype == "float64" else "float32"
+    model.compile(
+        optimizer,
+        loss=FamilyLoss(head.family, head.labels, dtype=dtype),
+        metrics=[Accuracy(head.family, head.labels)],
+    )
+
+
+def _row_shape(input_shape: Shape) -> tuple[int | None, ...]:
+    sizes: Any = input_shape if np.iterable(input_shape) else [input_shape]
+    return tuple(n if n is None else arguments.whole_number("input_shape", n, 1) for n in sizes)
+
+
+def _normalized(inputs: keras.KerasTensor, normalize: str | None, adapt_on: Any) -> Any:
+    arguments.choice("normalize", normalize, (None, "rescale", "standardize"))
+    if (normalize == "standardize") != (adapt_on is not None):
+        raise ValueError(
+            'normalize="standardize" takes its statistics from `adapt_on`, usually the training '
+            f"inputs: give both or neither. Received: {normalize=} "
+            f"{'without' if adapt_on is None else 'with'} `adapt_on`"
+        )
+    if normalize is None:
+        return inputs
+    if normalize == "rescale":
+        return keras.layers.Rescaling(1 / 255, dtype=inputs.dtype)(inputs)
+    layer = Standardize(dtype=inputs.dtype)
+    standardized = layer(inputs)
+    layer.adapt(adapt_on)
+    return standardized
+
+
+def _embedded(inputs: keras.KerasTensor, backbone: Any) -> keras.KerasTensor:
+    if not isinstance(backbone, keras.Layer):
+        raise TypeError(f"`backbone` must be a Keras model or layer. Received: {backbone=}")
+    outputs = keras.tree.flatten(backbone(inputs))
+    if len(outputs) != 1:
+        raise ValueError(f"`backbone` must have one output. Received: {len(outputs)} outputs")
+    return outputs[0]

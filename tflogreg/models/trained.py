@@ -1,0 +1,99 @@
+"""What to do with a model that ends in a `LinearHead`: predict, serve, reparameterise."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tflogreg import families
+from tflogreg.layers.batches import batches
+from tflogreg.layers.head import LinearHead, Probabilities, widened
+from tflogreg.models.factories import compile_for_head
+from tflogreg.models.options import logistic_family
+
+
+def head_of(model: keras.Model) -> LinearHead:
+    """The model's last layer, which holds its family."""
+    layer = model
+    while isinstance(layer, keras.Model) and layer.layers:
+        layer = layer.layers[-1]
+    if not isinstance(layer, LinearHead):
+        raise ValueError(
+            "`model` must end in a `tflogreg.layers.LinearHead`, as the factories' models do: "
+            f"that layer knows what the scores mean. Received: last layer {type(layer).__name__}"
+        )
+    return layer
+
+
+def predict_proba(model: keras.Model, x: Any, batch_size: int = 256) -> np.ndarray:
+    """Each row's probabilities: a column a class (two for two classes), or a label if multi-label.
+
+    The largest is always that of `predict_classes`. One-vs-one and SVM models have none, and raise.
+    """
+    to_probabilities = Probabilities(head_of(model).family)
+    return to_probabilities(_scores(model, x, batch_size)).numpy()
+
+
+def predict_classes(model: keras.Model, x: Any, batch_size: int = 256) -> np.ndarray:
+    """Each row's class index, or its 0/1 labels if multi-label; -1 or +1 for signed labels."""
+    head = head_of(model)
+    classes = head.family.classes(_scores(model, x, batch_size)).numpy()
+    return 2 * classes - 1 if head.labels == "signed" else classes
+
+
+def _scores(model: keras.Model, x: Any, batch_size: int) -> tf.Tensor:
+    has_many_inputs = isinstance(x, Mapping) or len(getattr(model, "inputs", None) or ()) > 1
+    if has_many_inputs or isinstance(x, keras.utils.PyDataset):
+        scores = model.predict(x, batch_size=batch_size, verbose=0)
+    else:
+        # Not `predict`, which rounds float64 arrays to float32 and takes 50 ms to start.
+        parts = [model.predict_on_batch(batch) for batch in batches(x, batch_size)]
+        head = head_of(model)
+        scores = np.concatenate(parts) if parts else tf.zeros((0, head.units), head.compute_dtype)
+    scores = widened(scores)
+    if len(undefined := np.argwhere(np.isnan(scores))):
+        raise ValueError(
+            f"The model's scores are NaN, first in row {undefined[0, 0]}. Look for missing or "
+            "infinite values in `x`, or for weights that diverged in training."
+        )
+    return scores
+
+
+def with_probabilities(model: keras.Model) -> keras.Model:
+    """A model that shares this one's layers and outputs `predict_proba`'s probabilities.
+
+    Its `export` serves in plain TensorFlow, without tflogreg.
+    """
+    to_probabilities = Probabilities(head_of(model).family)
+    if not getattr(model, "inputs", None):
+        return keras.Sequential([model, to_probabilities])
+    inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    return keras.Model(inputs, to_probabilities(model.outputs[0]))
+
+
+def with_reference_class(model: keras.Model, reference_class: int) -> keras.Model:
+    """A softmax model with the same probabilities and one score fewer: that class's is 0.
+
+    It has a new head and a fresh optimizer, and shares the layers before the head. A penalty
+    carries over as a number, though on these weights it has another optimum.
+    """
+    head = head_of(model)
+    old = head.family
+    if old == families.TwoClass(families.Logit()):
+        old = families.Softmax(2, reference_class=0)
+    if not isinstance(old, families.Softmax):
+        raise ValueError(f"Only a softmax model has a reference class. Received: a model of {old}")
+    family = logistic_family(old.num_classes, reference_class=reference_class)
+    new_head = LinearHead.from_config({**head.get_config(), "family": families.to_config(family)})
+    converted = keras.models.clone_model(
+        model, clone_function=lambda layer: new_head if layer is head else layer, recursive=True
+    )
+    for source, target in zip(head.weights, new_head.weights, strict=True):
+        by_class = old.class_scores(tf.convert_to_tensor(source)).numpy()
+        target.assign(np.delete(by_class - by_class[..., [reference_class]], reference_class, -1))
+    if model.compiled:
+        optimizer = keras.optimizers.deserialize(keras.optimizers.serialize(model.optimizer))
+        compile_for_head(converted, new_head, optimizer)
+    return converted
