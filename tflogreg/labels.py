@@ -23,7 +23,7 @@ def describe(family: Family, kind: str) -> str:
 
 
 def as_columns(family: Family, kind: str, y_true: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-    """`y_true` with the rank of `scores`, or a `ValueError` if its shape is another kind's."""
+    """`y_true` with the rank of `scores`, or an error if its shape is another kind's."""
     y_true = tf.convert_to_tensor(y_true)
     if isinstance(family, MultiLabel):
         width = family.num_scores
@@ -33,7 +33,7 @@ def as_columns(family: Family, kind: str, y_true: tf.Tensor, scores: tf.Tensor) 
     if width == 1 and y_true.shape.rank == scores.shape.rank - 1:
         columns = y_true[..., None]
     if not columns.shape.is_compatible_with([*scores.shape[:-1], width]):
-        raise ValueError(
+        raise checks.InvalidArgument(
             f"With `labels={kind!r}` the labels must be {describe(family, kind)}, one for each row "
             f"of scores. Set `labels` to the kind you have: one of {KINDS}. "
             f"Received: labels of shape {y_true.shape} and scores of shape {scores.shape}"

@@ -6,6 +6,8 @@ from typing import ClassVar
 
 import tensorflow as tf
 
+from tflogreg.families.primitives import log1p_unit
+
 Pair = tuple[tf.Tensor, tf.Tensor]
 """A quantity for a positive label, and the same for a negative one."""
 
@@ -59,7 +61,7 @@ class Logit(BinaryLoss):
     """
 
     def values(self, z: tf.Tensor) -> Pair:
-        shared = tf.math.log1p(_odds_of_less_likely(z))
+        shared = log1p_unit(_odds_of_less_likely(z))
         return shared - tf.minimum(z, 0.0), shared + tf.maximum(z, 0.0)
 
     def gradients(self, z: tf.Tensor) -> Pair:

@@ -1,85 +1,102 @@
 """The softmax family."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
 from tflogreg.families.base import Family
+from tflogreg.families.primitives import row_marks, row_max, row_pick, row_sum
 
 
 class Summary(NamedTuple):
-    """Each row's loss, and the sums that its gradient shares with it. All keep the class axis."""
+    """The sums that a row's loss shares with its gradient. Each keeps the class axis."""
 
-    loss: tf.Tensor
     peak: tf.Tensor
     rest: tf.Tensor
-    mass: tf.Tensor
-
-
-def _sum(x: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(x, axis=-1, keepdims=True)
+    """`Σ exp(z - peak) - 1`, summed so that the peak's 1 never absorbs the small terms."""
+    label_term: tf.Tensor
+    """`Σ y` for float labels. For class indices, `exp(z - peak) - 1 - rest` at the label."""
 
 
 def _peak(scores: tf.Tensor) -> tf.Tensor:
     # A row of masked classes gets a finite peak, so that its exponentials are 0 and not NaN.
-    return tf.maximum(tf.reduce_max(scores, axis=-1, keepdims=True), scores.dtype.min)
+    return tf.maximum(row_max(scores), scores.dtype.min)
 
 
 def _shift(scores: tf.Tensor, peak: tf.Tensor) -> tf.Tensor:
     # An infinite peak minus itself would be NaN.
-    return tf.where(tf.equal(scores, peak), tf.zeros((), scores.dtype), scores - peak)
+    return tf.where(tf.equal(scores, math.inf), tf.constant(0, scores.dtype), scores - peak)
 
 
-def _rest(shifted: tf.Tensor) -> tf.Tensor:
-    """`Σ exp(shifted) - 1`, without ever adding the small terms to the peak's 1."""
-    at_peak = tf.cast(tf.equal(shifted, 0.0), shifted.dtype)
-    return _sum(tf.exp(shifted) - at_peak) + tf.maximum(_sum(at_peak) - 1.0, 0.0)
+def _rest(exponentials: tf.Tensor) -> tf.Tensor:
+    # Below 1.5, every term but the peak's is under 0.5, so `min(e, 1 - e)` drops just the peak.
+    total = row_sum(exponentials)
+    without_peak = row_sum(tf.minimum(exponentials, 1.0 - exponentials))
+    return tf.where(total < 1.5, without_peak, total - 1.0)
 
 
 def log_softmax(scores: tf.Tensor) -> tf.Tensor:
     """The log-probabilities along the last axis."""
     shifted = _shift(scores, _peak(scores))
-    return shifted - tf.math.log1p(_rest(shifted))
+    return shifted - tf.math.log1p(_rest(tf.exp(shifted)))
 
 
 def softmax(scores: tf.Tensor) -> tf.Tensor:
     """The probabilities along the last axis."""
     exponentials = tf.exp(_shift(scores, _peak(scores)))
-    return exponentials / tf.maximum(_sum(exponentials), 1.0)
+    return exponentials / tf.maximum(row_sum(exponentials), 1.0)
 
 
 def center(probabilities: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
     """`direction` minus its mean under `probabilities`."""
     # Measured from the likeliest class, the mean keeps the terms that its own would absorb.
     likeliest = tf.cast(probabilities > 0.5, direction.dtype)
-    direction -= _sum(tf.math.multiply_no_nan(direction, likeliest))
-    return direction - _sum(tf.math.multiply_no_nan(direction, probabilities))
+    direction -= row_sum(tf.math.multiply_no_nan(direction, likeliest))
+    return direction - row_sum(tf.math.multiply_no_nan(direction, probabilities))
 
 
-def _targets(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-    if labels.dtype.is_floating:
-        return labels
-    columns = tf.range(tf.shape(scores, labels.dtype)[-1])
-    return tf.cast(tf.equal(labels[..., None], columns), scores.dtype)
-
-
-def summarize(labels: tf.Tensor, scores: tf.Tensor) -> Summary:
+def value(labels: tf.Tensor, scores: tf.Tensor) -> tuple[tf.Tensor, Summary]:
     """The loss `-Σ y log softmax(z)`, for class indices or for any non-negative `y`."""
     peak = _peak(scores)
     shifted = _shift(scores, peak)
-    rest = _rest(shifted)
-    targets = _targets(labels, scores)
-    mass = _sum(targets)
-    loss = mass * tf.math.log1p(rest) - _sum(tf.math.multiply_no_nan(shifted, targets))
-    return Summary(loss, peak, rest, mass)
+    if labels.dtype.is_floating:
+        rest = _rest(tf.exp(shifted))
+        label_term = row_sum(labels)
+        loss = label_term * tf.math.log1p(rest) - row_sum(tf.math.multiply_no_nan(shifted, labels))
+    else:
+        zero = tf.constant(0, scores.dtype)
+        others = row_sum(tf.where(row_marks(scores, labels), zero, tf.exp(shifted)))
+        own = _shift(row_pick(scores, labels), peak)
+        own_minus_one = tf.exp(own) - 1.0
+        rest = tf.maximum(others + own_minus_one, zero)
+        label_term = own_minus_one - rest
+        loss = tf.math.log1p(rest) - own
+    return tf.squeeze(loss, -1), Summary(peak, rest, label_term)
 
 
-def gradient(labels: tf.Tensor, scores: tf.Tensor, summary: Summary) -> tf.Tensor:
-    """`p · Σy - y`, arranged so that `p - 1` doesn't round to 0."""
-    targets = _targets(labels, scores)
+def gradient(
+    labels: tf.Tensor, scores: tf.Tensor, summary: Summary, scale: tf.Tensor | float = 1.0
+) -> tf.Tensor:
+    """`scale · (p · Σy - y)`, arranged so that `p - 1` doesn't round to 0.
+
+    `scale` has one value a row. Where it is 0, so is the result, whatever the row holds.
+    """
     exponentials = tf.exp(_shift(scores, summary.peak))
-    return (summary.mass * exponentials - targets - targets * summary.rest) / (1.0 + summary.rest)
+    if labels.dtype.is_floating:
+        numerator = summary.label_term * exponentials - labels - labels * summary.rest
+    else:
+        numerator = tf.where(row_marks(scores, labels), summary.label_term, exponentials)
+    factor = tf.math.multiply_no_nan(tf.math.reciprocal(1.0 + summary.rest), scale)
+    return tf.math.multiply_no_nan(numerator, factor)
+
+
+def curvature_product(labels: tf.Tensor, scores: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
+    """`Σy · (diag(p) - p pᵀ) · direction`."""
+    p = softmax(scores)
+    product = p * center(p, direction)
+    return product * row_sum(labels) if labels.dtype.is_floating else product
 
 
 @dataclass(frozen=True)
@@ -99,25 +116,24 @@ class Softmax(Family):
         return self.num_classes - (self.reference_class is not None)
 
     def value(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        return tf.squeeze(summarize(labels, self.class_scores(scores)).loss, -1)
+        return value(labels, self.class_scores(scores))[0]
 
     def gradient(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
         scores = self.class_scores(scores)
-        return self._free(gradient(labels, scores, summarize(labels, scores)))
+        return self._free(gradient(labels, scores, value(labels, scores)[1]))
 
     def curvature(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
         log_p = self._free(self.log_probabilities(scores))
         p = tf.exp(log_p)
-        weighted = p * _sum(labels) if labels.dtype.is_floating else p
+        weighted = p * row_sum(labels) if labels.dtype.is_floating else p
         outer = -weighted[..., :, None] * p[..., None, :]
         return tf.linalg.set_diag(outer, -weighted * tf.math.expm1(log_p))
 
     def curvature_product(
         self, labels: tf.Tensor, scores: tf.Tensor, direction: tf.Tensor
     ) -> tf.Tensor:
-        p = self.probabilities(scores)
-        product = self._free(p * center(p, self.class_scores(direction)))
-        return product * _sum(labels) if labels.dtype.is_floating else product
+        scores, direction = self.class_scores(scores), self.class_scores(direction)
+        return self._free(curvature_product(labels, scores, direction))
 
     def log_probabilities(self, scores: tf.Tensor) -> tf.Tensor:
         return log_softmax(self.class_scores(scores))

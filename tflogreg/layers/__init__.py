@@ -1,11 +1,21 @@
 """Keras layers."""
 
+from tflogreg.layers.endpoints import (
+    SigmoidCrossEntropy,
+    SoftmaxCrossEntropy,
+    SparseSoftmaxCrossEntropy,
+)
 from tflogreg.layers.head import LinearHead, Probabilities, Votes
+from tflogreg.layers.patches import PatchFeatures
 from tflogreg.layers.standardize import Standardize
 
 __all__ = [
     "LinearHead",
+    "PatchFeatures",
     "Probabilities",
+    "SigmoidCrossEntropy",
+    "SoftmaxCrossEntropy",
+    "SparseSoftmaxCrossEntropy",
     "Standardize",
     "Votes",
 ]

@@ -8,8 +8,10 @@ from tflogreg.models.trained import (
     with_probabilities,
     with_reference_class,
 )
+from tflogreg.models.fused import FusedSoftmaxClassifier
 
 __all__ = [
+    "FusedSoftmaxClassifier",
     "head_of",
     "linear_classifier",
     "linear_svm",

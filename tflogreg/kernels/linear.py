@@ -1,0 +1,129 @@
+"""The summed softmax loss of `features @ kernel + bias`, a block of rows at a time."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tflogreg.kernels import passes
+from tflogreg.kernels.formulas import SoftmaxFormula
+from tflogreg.kernels.gradients import Tensors, is_watched, pull_back, with_gradient
+
+_FORMULA = SoftmaxFormula(sparse=True)
+_LINEAR = ("features", "kernel", "bias")
+_BY_ROW = ("features", "labels", "weights")
+
+# Each block adds to the kernel's gradient, a cost that this many rows make small.
+_MIN_ROWS = 256
+# Larger blocks come as fresh memory from the system every time, which is slow.
+_LOGITS = 2**23
+
+
+def total_loss(tensors: Tensors) -> tf.Tensor:
+    """`Σ weights · loss`, differentiable in the features, the kernel, the bias and the weights.
+
+    `tensors` has those four, `labels` and optionally `smoothing`. The features are a matrix of any
+    float type; the other floats are float32 or float64.
+    """
+    # Taking the gradients on the way saves computing the logits again, but only if they are wanted.
+    early = tuple(name for name in _LINEAR if is_watched(tensors[name]))
+
+    def backward(upstream: tf.Tensor, saved: Sequence[tf.Tensor], wanted: list[str]) -> Tensors:
+        losses, *gradients = saved
+        slopes = {"weights": losses, **dict(zip(early, gradients, strict=True))}
+        if late := tuple(name for name in wanted if name not in slopes):
+            stopped = {name: tf.stop_gradient(x) for name, x in tensors.items()}
+            slopes.update(zip(late, _sweep(stopped, late)[2:], strict=True))
+        return {
+            name: tf.cast(upstream * _differentiable(slopes[name], name, tensors), x.dtype)
+            for name, x in inputs.items()
+            if name in wanted
+        }
+
+    inputs = {name: tensors[name] for name in (*_LINEAR, "weights")}
+    return with_gradient(inputs, lambda given: _sweep({**tensors, **given}, early), backward)[0]
+
+
+def _differentiable(slope: tf.Tensor, name: str, tensors: Tensors) -> tf.Tensor:
+    """`slope`, the gradient for `name`. Its own derivatives are exact, but hold all the logits."""
+
+    def total(given: Tensors) -> tf.Tensor:
+        _, by_row, shared = _block({**tensors, **given}, tf.range(tf.size(given["weights"])))
+        losses, _ = passes.losses(_FORMULA, by_row, shared)
+        return tf.reduce_sum(tf.math.multiply_no_nan(losses, given["weights"]))
+
+    def gradient(given: Tensors) -> tf.Tensor:
+        return tf.cast(pull_back(total, given, [name], None)[name], slope.dtype)
+
+    inputs = {key: tensors[key] for key in (*_LINEAR, "weights")}
+    return with_gradient(
+        inputs, lambda _: [slope], lambda up, _, names: pull_back(gradient, inputs, names, up)
+    )[0]
+
+
+def _sweep(tensors: Tensors, wanted: tuple[str, ...]) -> Sequence[tf.Tensor]:
+    """The total, each row's loss, and the total's gradient for each wanted name."""
+    if not tf.executing_eagerly():
+        return _blocks(tensors, wanted)
+    specs = tuple(
+        (name, tf.TensorSpec([None, *x.shape[1:]] if name in _BY_ROW else x.shape, x.dtype))
+        for name, x in tensors.items()
+    )
+    return _traced(specs, wanted)(tensors)
+
+
+@functools.lru_cache(16)
+def _traced(specs: tuple[tuple[str, tf.TensorSpec], ...], wanted: tuple[str, ...]) -> Callable:
+    function = tf.function(lambda tensors: _blocks(tensors, wanted), autograph=False)
+    return function.get_concrete_function(dict(specs))
+
+
+def _block(tensors: Tensors, rows: tf.Tensor) -> tuple[tf.Tensor, Tensors, Tensors]:
+    """The features of some rows, and the operands of their softmax loss."""
+    features = tf.cast(tf.gather(tensors["features"], rows), tensors["kernel"].dtype)
+    # What a row of weight 0 holds must not reach the kernel's gradient, even as 0 · NaN.
+    counts = (tf.gather(tensors["weights"], rows) != 0.0)[:, None] | tf.math.is_finite(features)
+    features = tf.where(counts, features, tf.zeros((), features.dtype))
+    scores = tf.nn.bias_add(tf.matmul(features, tensors["kernel"]), tensors["bias"])
+    shared = {name: x for name, x in tensors.items() if name == "smoothing"}
+    return features, {"scores": scores, "labels": tf.gather(tensors["labels"], rows)}, shared
+
+
+def _blocks(tensors: Tensors, wanted: tuple[str, ...]) -> Sequence[tf.Tensor]:
+    kernel = tensors["kernel"]
+    num_rows = tensors["features"].shape[0]
+    if num_rows is None:
+        num_rows = tf.shape(tensors["features"])[0]
+    block = max(_LOGITS // (kernel.shape[1] or _LOGITS) // 16 * 16, _MIN_ROWS)
+
+    def add(rows: tf.Tensor, sums: Tensors) -> Tensors:
+        features, by_row, shared = _block(tensors, rows)
+        weights = tf.gather(tensors["weights"], rows)
+        losses, *saved = passes.forward(_FORMULA, by_row, shared)
+        sums = {**sums, "losses": tf.tensor_scatter_nd_update(sums["losses"], rows[:, None], losses)}
+        if wanted:
+            slope = passes.backward(_FORMULA, {**by_row, "upstream": weights}, shared, saved)
+        if "features" in wanted:
+            own = tf.matmul(slope, kernel, transpose_b=True)
+            sums["features"] = tf.tensor_scatter_nd_update(sums["features"], rows[:, None], own)
+        if "kernel" in wanted:
+            sums["kernel"] += tf.matmul(features, slope, transpose_a=True)
+        if "bias" in wanted:
+            sums["bias"] += tf.reduce_sum(slope, 0)
+        return sums
+
+    sums: Any = {name: tf.zeros(tf.shape(tensors[name]), kernel.dtype) for name in wanted}
+    sums["losses"] = tf.zeros([num_rows], kernel.dtype)
+    whole = num_rows - num_rows % block
+    if tf.is_tensor(whole) or whole:
+        _, sums = tf.while_loop(
+            lambda start, _: start < whole,
+            lambda start, sums: (start + block, add(start + tf.range(block), sums)),
+            (0, sums),
+            parallel_iterations=1,
+        )
+    if tf.is_tensor(whole) or whole < num_rows:
+        sums = add(tf.range(whole, num_rows), sums)
+    total = tf.reduce_sum(tf.math.multiply_no_nan(sums["losses"], tensors["weights"]))
+    return [total, sums["losses"], *(sums[name] for name in wanted)]

@@ -1,0 +1,202 @@
+"""Choosing how to run a function of rows: as plain ops, compiled whole, or compiled in blocks.
+
+XLA fuses the formulas into a few passes over memory, but compiles anew for every shape, in the
+time of hundreds of calls. So only a bounded number of shapes are compiled whole. All others go
+through one compiled block of a fixed number of rows, or through plain ops if they are small.
+"""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import tensorflow as tf
+
+from tflogreg import checks
+from tflogreg.kernels.gradients import Tensors
+
+SMALL = 2**15
+"""Fewer scores than this aren't worth compiling for."""
+BLOCK = 2**18
+"""The scores in a block: enough to hide the cost of a call, few enough to stay in cache."""
+HUGE = 2**21
+"""With more scores, a full-size temporary is fresh memory, which costs more than the formula."""
+
+_MAX_LENGTHS = 4  # shapes compiled whole that differ from one another in one axis
+_MAX_SHAPES = 24  # shapes, and block widths, compiled for one kernel
+_MAX_CACHED = 512  # traced functions, and shapes counted
+
+
+class Kernel(Protocol):
+    """A hashable function of named tensors that treats each row of `scores` by itself."""
+
+    @property
+    def needs_temporaries(self) -> bool: ...
+
+    def __call__(self, tensors: Tensors) -> Sequence[tf.Tensor]: ...
+
+    def __hash__(self) -> int: ...
+
+
+class _Signature(NamedTuple):
+    """Everything that fixes a trace but the number of rows: names, dtypes and other axes."""
+
+    kernel: Kernel
+    by_row: tuple[tuple[str, tf.DType, tuple[int | None, ...]], ...]
+    shared: tuple[tuple[str, tf.DType, tuple[int | None, ...]], ...]
+
+    def trace(self, function: Callable, rows: int | None, compiled: bool = False) -> Callable:
+        specs = [tf.TensorSpec((rows, *shape), dtype) for _, dtype, shape in self.by_row]
+        specs += [tf.TensorSpec(shape, dtype) for _, dtype, shape in self.shared]
+        # The trace outlives the graph or the replica that first asks for it.
+        with tf.init_scope():
+            traced = tf.function(function, autograph=False, jit_compile=compiled or None)
+            return traced.get_concrete_function(*specs)
+
+    def call(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        names = (name for name, _, _ in self.by_row + self.shared)
+        return list(self.kernel(dict(zip(names, tensors, strict=True))))
+
+
+def run(kernel: Kernel, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]:
+    """`kernel` on a matrix of `scores`, other tensors with as many rows, and shared tensors."""
+    if checks.inside_xla():
+        return kernel({**by_row, **shared})
+    rows, width = by_row["scores"].shape
+    signature = _signature(kernel, by_row, shared)
+    outputs = _choose(signature, rows, width)(*by_row.values(), *shared.values())
+    if not tf.executing_eagerly():
+        for output in outputs:
+            output.set_shape([rows, *output.shape[1:]])
+    return outputs
+
+
+def run_plain(kernel: Kernel, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]:
+    """`kernel` as ops that autodiff can follow. In a graph they are traced once and reused."""
+    if tf.executing_eagerly() or checks.inside_xla():
+        return kernel({**by_row, **shared})
+    return _plain(_signature(kernel, by_row, shared))(*by_row.values(), *shared.values())
+
+
+def _signature(kernel: Kernel, by_row: Tensors, shared: Tensors) -> _Signature:
+    # Eager callers may vary the width as freely as the rows: small inputs share one trace.
+    rows, width = by_row["scores"].shape
+    any_width = tf.executing_eagerly() and rows * width < SMALL and width > 1
+
+    def describe(name: str, x: tf.Tensor, start: int) -> Any:
+        shape = tuple(x.shape)[start:]
+        return name, x.dtype, tuple(None if any_width and n > 1 else n for n in shape)
+
+    return _Signature(
+        kernel,
+        tuple(describe(name, x, 1) for name, x in by_row.items()),
+        tuple(describe(name, x, 0) for name, x in shared.items()),
+    )
+
+
+def _choose(signature: _Signature, rows: int | None, width: int | None) -> Callable:
+    if not width or (rows is not None and rows * width < SMALL) or not _xla_works():
+        return _plain(signature)
+    # Blocks suit a processor's caches. On an accelerator they would only add launches.
+    use_blocks = not tf.config.get_visible_devices("GPU")
+    if rows is not None:
+        huge = use_blocks and signature.kernel.needs_temporaries and rows * width > HUGE
+        if not (huge and rows > _block_rows(width)) and _budget.admits(signature, rows, width):
+            return _whole(signature, rows)
+        use_blocks = use_blocks and rows >= _block_rows(width)
+    if use_blocks and _budget.admits(signature, None, width):
+        return _blocks_if_large(signature, _block_rows(width))
+    return _plain(signature)
+
+
+def _block_rows(width: int) -> int:
+    # A slice that starts at a multiple of 16 rows is aligned, and so needs no copy.
+    rows = max(BLOCK // width, 1)
+    return -(-rows // 16) * 16 if rows >= 4 else rows
+
+
+class _Budget:
+    """The shapes that have been granted a compilation. `rows=None` stands for blocks."""
+
+    def __init__(self) -> None:
+        self._granted: defaultdict[Hashable, set[tuple[int | None, int]]] = defaultdict(set)
+        self._eager_calls: Counter[Hashable] = Counter()
+
+    def admits(self, signature: _Signature, rows: int | None, width: int) -> bool:
+        dtypes = tuple(dtype for _, dtype, _ in signature.by_row + signature.shared)
+        granted = self._granted[signature.kernel, dtypes, rows is None]
+        if (rows, width) in granted:
+            return True
+        # A graph is built to be run again. An eager shape first has to come back.
+        if tf.executing_eagerly() and not self._has_come_back((signature, rows)):
+            return False
+        lengths = sum(rows is not None and (r == rows or w == width) for r, w in tuple(granted))
+        if lengths >= _MAX_LENGTHS or len(granted) >= _MAX_SHAPES:
+            return False
+        granted.add((rows, width))
+        return True
+
+    def _has_come_back(self, key: Hashable) -> bool:
+        if len(self._eager_calls) > _MAX_CACHED:
+            self._eager_calls.clear()
+        self._eager_calls[key] += 1
+        return self._eager_calls[key] > 2
+
+
+_budget = _Budget()
+
+
+@functools.cache
+def _xla_works() -> bool:
+    try:
+        with tf.init_scope():
+            tf.function(lambda x: tf.exp(x), autograph=False, jit_compile=True)(tf.zeros(()))
+    except (tf.errors.OpError, RuntimeError):
+        return False
+    return True
+
+
+@functools.lru_cache(_MAX_CACHED)
+def _plain(signature: _Signature) -> Callable:
+    return signature.trace(signature.call, None)
+
+
+@functools.cache  # The budget bounds this cache and the next.
+def _whole(signature: _Signature, rows: int) -> Callable:
+    return signature.trace(signature.call, rows, compiled=True)
+
+
+@functools.cache
+def _blocks_if_large(signature: _Signature, block: int) -> Callable:
+    plain, compiled = _plain(signature), _whole(signature, block)
+
+    def choose(*tensors: tf.Tensor) -> Any:
+        by_row, shared = tensors[: len(signature.by_row)], tensors[len(signature.by_row) :]
+        return tf.cond(
+            tf.shape(by_row[0])[0] < block,
+            lambda: plain(*tensors),
+            lambda: _in_blocks(compiled, block, by_row, shared),
+        )
+
+    return signature.trace(choose, None)
+
+
+def _in_blocks(
+    compiled: Any, block: int, by_row: Sequence[tf.Tensor], shared: Sequence[tf.Tensor]
+) -> list[tf.Tensor]:
+    rows = tf.shape(by_row[0])[0]
+    count = (rows + block - 1) // block
+
+    def step(i: tf.Tensor, results: list[tf.TensorArray]) -> Any:
+        # The last block overlaps the one before it, so that it has the compiled shape too.
+        start = tf.minimum(i * block, rows - block)
+        outputs = compiled(*(x[start : start + block] for x in by_row), *shared)
+        overlap = i * block - start
+        return i + 1, [r.write(i, x[overlap:]) for r, x in zip(results, outputs, strict=True)]
+
+    empty = [
+        tf.TensorArray(x.dtype, count, element_shape=[None, *x.shape[1:]], infer_shape=False)
+        for x in compiled.outputs
+    ]
+    _, results = tf.while_loop(lambda i, _: i < count, step, (0, empty), parallel_iterations=4)
+    return [result.concat() for result in results]

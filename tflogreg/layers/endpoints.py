@@ -1,0 +1,84 @@
+"""Endpoint layers: they add a loss to the model and return probabilities."""
+
+from typing import Any, ClassVar
+
+import keras
+import tensorflow as tf
+
+from tflogreg import losses, nn, reduction
+from tflogreg.kernels.passes import compute_dtype
+from tflogreg.losses.base import Loss
+
+
+class _Endpoint(keras.layers.Layer):
+    """`layer(logits, labels=None, weights=None)` gives probabilities, in float32 at least.
+
+    With labels, it also adds their loss to the model, reduced by `"mean"` or `"sum"` as in the
+    Keras loss class. Keras doesn't pass `fit`'s `sample_weight` to a layer: to use that, compile
+    the model with the loss class instead.
+    """
+
+    _loss: ClassVar[Any]
+    _activation: ClassVar[Any]
+
+    def __init__(self, reduction: str = "mean", **kwargs: Any) -> None:
+        # Under mixed precision Keras would round the labels and the weights.
+        super().__init__(**{**kwargs, "autocast": False})
+        _divisor(reduction)
+        self.reduction = reduction
+        self.supports_masking = True
+
+    def call(self, logits: tf.Tensor, labels: Any = None, weights: Any = None) -> tf.Tensor:
+        dtype = compute_dtype(logits.dtype)
+        if labels is not None:
+            loss: Loss = self._loss(from_logits=True)
+            value = loss.reduced(labels, logits, weights, _divisor(self.reduction), dtype)
+            if self.reduction == "sum":
+                # Keras averages a layer's loss over the replicas.
+                value *= tf.distribute.get_strategy().num_replicas_in_sync
+            self.add_loss(value)
+        return self._activation(tf.cast(logits, dtype))
+
+    def compute_output_spec(self, logits: Any, labels: Any = None, weights: Any = None) -> Any:
+        return keras.KerasTensor(logits.shape, compute_dtype(tf.as_dtype(logits.dtype)).name)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+        return previous_mask
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "reduction": self.reduction}
+
+
+def _divisor(name: str) -> reduction.Divisor | None:
+    return reduction.look_up(reduction.SUM_OR_MEAN, name)
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+class SigmoidCrossEntropy(_Endpoint):
+    """Adds the loss of `losses.BinaryCrossentropy` and returns the sigmoid of the logits.
+
+    >>> layer = SigmoidCrossEntropy(reduction="sum")
+    >>> layer(tf.zeros((2, 1)), labels=tf.ones((2, 1))).numpy().tolist()
+    [[0.5], [0.5]]
+    >>> round(float(layer.losses[0]), 4)
+    1.3863
+    """
+
+    _loss = losses.BinaryCrossentropy
+    _activation = staticmethod(nn.sigmoid)
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+class SoftmaxCrossEntropy(_Endpoint):
+    """Adds the loss of `losses.CategoricalCrossentropy` and returns the softmax of the logits."""
+
+    _loss = losses.CategoricalCrossentropy
+    _activation = staticmethod(nn.softmax)
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+class SparseSoftmaxCrossEntropy(_Endpoint):
+    """Adds the loss of `losses.SparseCategoricalCrossentropy` and returns the softmax."""
+
+    _loss = losses.SparseCategoricalCrossentropy
+    _activation = staticmethod(nn.softmax)

@@ -1,0 +1,157 @@
+"""The weighted, reduced loss functions of `tf.compat.v1.losses`.
+
+They take `loss_collection` so that calls keep working, but add nothing to a graph collection.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tflogreg import checks, reduction, shapes
+from tflogreg.families import Hinge
+from tflogreg.kernels import Losses
+from tflogreg.nn import unchecked
+from tflogreg.nn.unchecked import smoothing_or_none
+from tflogreg.reduction import Divisor
+
+
+class Reduction:
+    """The reductions of `tf.compat.v1.losses`, by what they divide the weighted sum by."""
+
+    NONE = "none"
+    """No sum: the weighted losses."""
+    SUM = "weighted_sum"
+    """Nothing. Also spelled `"sum"`."""
+    MEAN = "weighted_mean"
+    """The sum of the weights. Also spelled `"mean"`."""
+    SUM_OVER_BATCH_SIZE = "weighted_sum_over_batch_size"
+    """The number of losses."""
+    SUM_BY_NONZERO_WEIGHTS = SUM_OVER_NONZERO_WEIGHTS = "weighted_sum_by_nonzero_weights"
+    """The number of losses whose weight isn't 0. The default."""
+
+    @classmethod
+    def all(cls) -> tuple[str, ...]:
+        """Every valid name."""
+        return tuple(_DIVISORS)
+
+    @classmethod
+    def validate(cls, key: str) -> None:
+        """Raise a `ValueError` unless `key` names a reduction."""
+        reduction.look_up(_DIVISORS, key)
+
+
+_DIVISORS: dict[Any, Divisor | None] = {
+    Reduction.NONE: None,
+    Reduction.SUM: Divisor.ONE,
+    Reduction.MEAN: Divisor.WEIGHTS,
+    Reduction.SUM_OVER_BATCH_SIZE: Divisor.COUNT,
+    Reduction.SUM_BY_NONZERO_WEIGHTS: Divisor.NONZERO_WEIGHTS,
+    "sum": Divisor.ONE,
+    "mean": Divisor.WEIGHTS,
+    "sum_over_batch_size": Divisor.COUNT,
+}
+
+
+def _reduced(
+    losses: Losses, weights: Any, scope: str | None, name: str, dtype: tf.DType
+) -> tf.Tensor:
+    divisor = reduction.look_up(_DIVISORS, name)
+    if isinstance(weights, int | float) and weights == 1:
+        weights = None
+    else:
+        weights = unchecked.as_labels(weights, losses.values)
+        losses = losses._replace(values=_with_rank_of(weights, losses.values))
+    result = tf.cast(reduction.reduce(losses, divisor, weights), dtype)
+    return tf.identity(result, scope) if scope else result
+
+
+def _with_rank_of(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """`values`, once the weights are found to be a scalar or to have their rank."""
+    message = "`weights` must be a scalar, or have the rank of the losses and broadcast to them."
+    if weights.shape.rank == 0:
+        return values
+    if weights.shape.rank is None or values.shape.rank is None:
+        fits = (tf.rank(weights) == 0) | (tf.rank(weights) == tf.rank(values))
+        return checks.guard(values, fits, message, tf.shape(weights), tf.shape(values))
+    if weights.shape.rank != values.shape.rank:
+        raise checks.InvalidArgument(f"{message} Received: {weights.shape} and {values.shape}")
+    return values
+
+
+@unchecked.entry_point
+def sigmoid_cross_entropy(
+    multi_class_labels: Any,
+    logits: Any,
+    weights: Any = 1.0,
+    label_smoothing: Any = 0,
+    scope: str | None = None,
+    loss_collection: Any = None,
+    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
+) -> tf.Tensor:
+    """The logistic loss of each logit, weighted and reduced.
+
+    >>> round(float(sigmoid_cross_entropy([1, 0], [0.0, 9.0], weights=[2.0, 0.0])), 4)
+    1.3863
+    """
+    logits = unchecked.as_floats(logits)
+    labels = unchecked.as_labels(multi_class_labels, logits)
+    losses = unchecked.binary(labels, logits, smoothing=smoothing_or_none(label_smoothing))
+    return _reduced(losses, weights, scope, reduction, logits.dtype)
+
+
+@unchecked.entry_point
+def softmax_cross_entropy(
+    onehot_labels: Any,
+    logits: Any,
+    weights: Any = 1.0,
+    label_smoothing: Any = 0,
+    scope: str | None = None,
+    loss_collection: Any = None,
+    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
+) -> tf.Tensor:
+    """The softmax loss of each row, weighted and reduced. No gradient goes into the labels."""
+    logits = unchecked.as_floats(logits)
+    labels = tf.stop_gradient(unchecked.as_labels(onehot_labels, logits))
+    losses = unchecked.softmax(labels, logits, smoothing=smoothing_or_none(label_smoothing))
+    return _reduced(losses, weights, scope, reduction, logits.dtype)
+
+
+@unchecked.entry_point
+def sparse_softmax_cross_entropy(
+    labels: Any,
+    logits: Any,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = None,
+    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
+) -> tf.Tensor:
+    """The softmax loss of each class index, weighted and reduced.
+
+    The labels and the weights may have a last axis of length 1.
+    """
+    logits = unchecked.as_floats(logits)
+    labels = shapes.drop_label_axis(unchecked.as_tensor(labels, "labels"), logits)
+    if not isinstance(weights, int | float):
+        weights = shapes.drop_label_axis(unchecked.as_labels(weights, logits), logits)
+    losses = unchecked.sparse_softmax(labels, logits)
+    return _reduced(losses, weights, scope, reduction, logits.dtype)
+
+
+@unchecked.entry_point
+def hinge_loss(
+    labels: Any,
+    logits: Any,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = None,
+    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
+) -> tf.Tensor:
+    """The hinge loss of each logit, for labels of 0 and 1, weighted and reduced.
+
+    The result is float32 unless the logits are float64.
+    """
+    logits = unchecked.as_tensor(logits, "logits")
+    logits = logits if logits.dtype.is_floating else tf.cast(logits, tf.float32)
+    message = "`labels` must be 0 or 1. For -1 and +1 use `losses.Hinge`."
+    losses = unchecked.hard_binary(Hinge(), unchecked.as_labels(labels, logits), logits, message)
+    return _reduced(losses, weights, scope, reduction, losses.values.dtype)

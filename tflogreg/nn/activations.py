@@ -1,0 +1,122 @@
+"""Sigmoid, softmax and log-softmax, with gradients that stay exact where the output saturates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tflogreg import shapes
+from tflogreg.families import softmax as family
+from tflogreg.kernels import routes
+from tflogreg.kernels.gradients import Tensors, pull_back, with_gradient
+from tflogreg.kernels.passes import compute_dtype
+from tflogreg.nn import unchecked
+
+
+class Origin(NamedTuple):
+    """The logits behind probabilities, and the softmax's axis (`None` for a sigmoid)."""
+
+    logits: tf.Tensor
+    axis: Any
+
+
+@unchecked.entry_point
+def sigmoid(x: Any, name: str | None = None) -> tf.Tensor:
+    """`1 / (1 + exp(-x))`.
+
+    >>> sigmoid([-20.0, 0.0]).numpy()
+    array([2.061153...e-09, 5.000000...e-01], dtype=float32)
+    """
+    x = unchecked.as_floats(x, "x")
+    result = tf.identity(tf.cast(_sigmoid(tf.cast(x, compute_dtype(x.dtype))), x.dtype), name)
+    result._tflogreg_origin = Origin(x, None)
+    return result
+
+
+@unchecked.entry_point
+def softmax(logits: Any, axis: int | None = None, name: str | None = None) -> tf.Tensor:
+    """`exp(z) / Σ exp(z)` along `axis`, the last by default. A logit of `-inf` gets 0.
+
+    >>> softmax([1000.0, 1000.0, -float("inf")]).numpy()
+    array([0.5, 0.5, 0. ], dtype=float32)
+    """
+    logits = unchecked.as_floats(logits)
+    result = _along(axis, _softmax, logits, name)
+    result._tflogreg_origin = Origin(logits, -1 if axis is None else axis)
+    return result
+
+
+@unchecked.entry_point
+def log_softmax(logits: Any, axis: int | None = None, name: str | None = None) -> tf.Tensor:
+    """`z - log Σ exp(z)` along `axis`, the last by default.
+
+    >>> log_softmax([20.0, 0.0]).numpy()
+    array([-2.061153...e-09, -2.000000...e+01], dtype=float32)
+    """
+    return _along(axis, _log_softmax, unchecked.as_floats(logits), name)
+
+
+def _along(axis: int | None, function: Callable, logits: tf.Tensor, name: str | None) -> tf.Tensor:
+    moved = tf.cast(shapes.move_to_last(logits, axis), compute_dtype(logits.dtype))
+    result = shapes.like(function(shapes.as_rows(moved)), moved)
+    result = tf.identity(tf.cast(shapes.move_to_last(result, axis, undo=True), logits.dtype), name)
+    result.set_shape(logits.shape)
+    return result
+
+
+def _sigmoid(z: tf.Tensor) -> tf.Tensor:
+    return with_gradient(
+        {"z": z},
+        lambda inputs: [tf.sigmoid(inputs["z"])],
+        lambda upstream, *_: {"z": upstream * _sigmoid(z) * _sigmoid(-z)},
+    )[0]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A function of a matrix of scores and, optionally, of a direction."""
+
+    function: Callable[..., tf.Tensor]
+
+    needs_temporaries = False
+
+    def __call__(self, tensors: Tensors) -> Sequence[tf.Tensor]:
+        return [self.function(*tensors.values())]
+
+
+def _row_function(function: Callable, transposed_jacobian: Callable) -> Callable:
+    """`function` of a matrix of scores, with both it and its gradient on the fast routes."""
+
+    def gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+        given = {"scores": scores, "upstream": upstream}
+        return with_gradient(
+            given,
+            lambda inputs: routes.run(_Rows(transposed_jacobian), inputs, {}),
+            lambda direction, _, names: pull_back(
+                lambda inputs: transposed_jacobian(*inputs.values()), given, names, direction
+            ),
+        )[0]
+
+    def apply(scores: tf.Tensor) -> tf.Tensor:
+        return with_gradient(
+            {"scores": scores},
+            lambda inputs: routes.run(_Rows(function), inputs, {}),
+            lambda upstream, *_: {"scores": gradient(scores, upstream)},
+        )[0]
+
+    return apply
+
+
+def _softmax_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+    p = family.softmax(scores)
+    return tf.math.multiply_no_nan(family.center(p, upstream), p)
+
+
+def _log_softmax_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+    # Minus the gradient of the cross-entropy, with the upstream gradient in the labels' place.
+    return -family.gradient(upstream, scores, family.value(upstream, scores)[1])
+
+
+_softmax = _row_function(family.softmax, _softmax_gradient)
+_log_softmax = _row_function(family.log_softmax, _log_softmax_gradient)

@@ -1,0 +1,87 @@
+"""A classification head that never holds all the logits."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tflogreg import checks, shapes
+from tflogreg import reduction as reductions
+from tflogreg.families.primitives import width
+from tflogreg.kernels import linear
+from tflogreg.kernels.passes import compute_dtype
+from tflogreg.nn import unchecked
+
+
+@unchecked.entry_point
+def linear_softmax_cross_entropy(
+    labels: Any,
+    features: Any,
+    kernel: Any,
+    bias: Any = None,
+    weights: Any = None,
+    *,
+    ignore_class: int | None = None,
+    label_smoothing: Any = 0.0,
+    reduction: str = "mean",
+) -> tf.Tensor:
+    """The sparse softmax loss of `features @ kernel + bias`, computed a block of rows at a time.
+
+    Args:
+        labels: Class indices, of shape `(...)` or `(..., 1)`.
+        features: Shape `(..., inputs)`. A Keras mask on them is honoured.
+        kernel: Shape `(inputs, classes)`.
+        bias: Shape `(classes,)`.
+        weights: They multiply the losses, and broadcast to `(...)`.
+        ignore_class: A label whose rows are left out.
+        label_smoothing: The share of each label that is spread evenly over the classes.
+        reduction: `"sum"`, or `"mean"`: the sum over the number of rows that aren't left out.
+
+    Returns:
+        A float32 scalar, or a float64 one if an input is float64.
+
+    >>> loss = linear_softmax_cross_entropy([0, 7], tf.ones((2, 4)), tf.zeros((4, 1000)))
+    >>> round(float(loss), 4)
+    6.9078
+    """
+    divisor = reductions.look_up(reductions.SUM_OR_MEAN, reduction)
+    smoothing = unchecked.smoothing_or_none(label_smoothing)
+    mask = getattr(features, "_keras_mask", None)
+    features, kernel = unchecked.as_floats(features, "features"), unchecked.as_floats(kernel, "kernel")
+    dtype = tf.float64 if features.dtype == tf.float64 else compute_dtype(kernel.dtype)
+    if bias is not None:
+        bias = tf.cast(unchecked.as_tensor(bias, "bias", dtype), dtype)
+    _check_shapes(features, kernel, bias)
+    labels = shapes.drop_label_axis(unchecked.as_tensor(labels, "labels"), features)
+    features = shapes.matched(labels, features, sparse=True)
+
+    if ignore_class is not None:
+        kept = checks.differs(labels, ignore_class)
+        mask = kept if mask is None else kept & reductions.spread(mask, labels)
+    weights, mask = reductions.combine(labels, weights, mask, dtype)
+    _, valid = checks.class_indices(labels, width(kernel))
+    valid = valid if weights is None else valid | (weights == 0.0)
+    checks.require_all(valid, unchecked.index_message(kernel.shape[-1]), labels)
+
+    tensors = {
+        "features": shapes.as_rows(features),
+        "kernel": tf.cast(kernel, dtype),
+        "bias": tf.zeros([width(kernel)], dtype) if bias is None else bias,
+        "labels": shapes.as_vector(labels),
+        "weights": shapes.as_vector(tf.ones_like(labels, dtype) if weights is None else weights),
+    }
+    if smoothing is not None:
+        tensors["smoothing"] = tf.cast(tf.convert_to_tensor(smoothing, dtype_hint=dtype), dtype)
+    return reductions.divide(linear.total_loss(tensors), divisor, labels, weights, mask)
+
+
+def _check_shapes(features: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None) -> None:
+    if not (
+        features.shape.rank != 0
+        and kernel.shape.is_compatible_with([features.shape[-1], None])
+        and (bias is None or bias.shape.is_compatible_with([kernel.shape[-1]]))
+    ):
+        raise checks.InvalidArgument(
+            "`features`, `kernel` and `bias` must have shapes (..., inputs), (inputs, classes) and "
+            f"(classes,). Received: {features.shape}, {kernel.shape} and "
+            f"{None if bias is None else bias.shape}"
+        )

@@ -1,0 +1,123 @@
+"""Weights, masks and reduction: the one place where losses become a result."""
+
+import enum
+from typing import Any
+
+import tensorflow as tf
+
+from tflogreg import checks, shapes
+from tflogreg.kernels import Losses
+
+
+class Divisor(enum.Enum):
+    """What the weighted sum of the losses is divided by."""
+
+    ONE = enum.auto()
+    COUNT = enum.auto()
+    """The number of unmasked losses."""
+    WEIGHTS = enum.auto()
+    """The sum of their weights."""
+    NONZERO_WEIGHTS = enum.auto()
+    """The number of them whose weight isn't 0."""
+
+
+KERAS: dict[Any, Divisor | None] = {
+    "sum_over_batch_size": Divisor.COUNT,
+    "mean": Divisor.COUNT,
+    "mean_with_sample_weight": Divisor.WEIGHTS,
+    "sum": Divisor.ONE,
+    "none": None,
+    None: None,
+}
+"""Keras's names for its reductions."""
+
+SUM_OR_MEAN: dict[Any, Divisor | None] = {name: KERAS[name] for name in ("mean", "sum")}
+"""The reductions of what has to give one number."""
+
+
+def look_up(reductions: dict[Any, Divisor | None], reduction: Any) -> Divisor | None:
+    """The divisor of a named reduction."""
+    if reduction not in reductions:
+        raise ValueError(
+            f"`reduction` must be one of {list(reductions)}. Received: reduction={reduction!r}"
+        )
+    return reductions[reduction]
+
+
+def spread(weights: tf.Tensor, losses: tf.Tensor) -> tf.Tensor:
+    """Weights or a mask broadcast to the shape of `losses`, which they may not enlarge."""
+    own, target = weights.shape, losses.shape
+    if own.rank is None or target.rank is None:
+        # A trailing axis too many is dropped; missing axes are left to broadcasting.
+        weights = tf.reshape(weights, tf.shape(weights)[: tf.rank(losses)])
+    else:
+        if own.rank == target.rank + 1 and own[-1] in (1, None):
+            weights = tf.squeeze(weights, -1)
+        elif own.rank == target.rank - 1 and target[-1] == 1:
+            weights = tf.expand_dims(weights, -1)
+        pairs = zip(reversed(weights.shape), reversed(target), strict=False)
+        if weights.shape.rank > target.rank or any(w not in (1, None, n or w) for w, n in pairs):
+            raise checks.InvalidArgument(
+                "Weights and masks must broadcast to the shape of the losses; for one weight a "
+                f"sequence, use shape (batch, 1). Received: {own} for losses of shape {target}"
+            )
+        if weights.shape == target and target.is_fully_defined():
+            return weights
+    return tf.broadcast_to(weights, shapes.of(losses))
+
+
+def combine(
+    like: tf.Tensor, weights: Any, mask: tf.Tensor | None, dtype: tf.DType
+) -> tuple[tf.Tensor | None, tf.Tensor | None]:
+    """The weights, 0 where masked, and the mask, both in the shape of `like` or `None`."""
+    if weights is not None:
+        weights = spread(tf.cast(tf.convert_to_tensor(weights, dtype_hint=dtype), dtype), like)
+    if mask is not None:
+        mask = tf.cast(spread(mask, like), dtype)
+        weights = mask if weights is None else tf.math.multiply_no_nan(weights, mask)
+    return weights, mask
+
+
+def divide(
+    total: tf.Tensor,
+    divisor: Divisor | None,
+    like: tf.Tensor,
+    weights: tf.Tensor | None,
+    mask: tf.Tensor | None,
+) -> tf.Tensor:
+    """`total` over the divisor, or 0 if that is 0. The last three are as for `combine`."""
+    if divisor is Divisor.ONE:
+        return total
+    counted = mask if divisor is Divisor.COUNT else weights
+    if counted is None:
+        if like.shape.is_fully_defined():
+            return total / max(like.shape.num_elements(), 1)
+        return tf.math.divide_no_nan(total, tf.cast(tf.size(like, tf.int64), total.dtype))
+    if divisor is Divisor.NONZERO_WEIGHTS:
+        counted = tf.cast(counted != 0.0, total.dtype)
+    return tf.math.divide_no_nan(total, tf.reduce_sum(counted))
+
+
+def reduce(
+    losses: Losses, divisor: Divisor | None, weights: Any = None, mask: tf.Tensor | None = None
+) -> tf.Tensor:
+    """The weighted losses, summed and divided unless `divisor` is `None`.
+
+    A loss that is masked or has weight 0 counts as 0 and is not checked, whatever its row holds.
+    """
+    if losses.kept is not None:
+        mask = losses.kept if mask is None else losses.kept & spread(mask, losses.values)
+    weights, mask = combine(losses.values, weights, mask, losses.values.dtype)
+    if weights is None:
+        values = losses.checked()
+    else:
+        values = tf.math.multiply_no_nan(losses.checked(skipped=weights == 0.0), weights)
+    if divisor is None:
+        return values
+    return divide(tf.reduce_sum(values), divisor, values, weights, mask)
+
+
+def per_replica(mean: tf.Tensor) -> tf.Tensor:
+    """A replica's share of a mean, as in Keras: gradients are summed across the replicas."""
+    replicas = tf.distribute.get_strategy().num_replicas_in_sync
+    return mean / replicas if replicas > 1 else mean
