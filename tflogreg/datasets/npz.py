@@ -12,7 +12,7 @@ _KEYS = ("x_train", "y_train", "x_test", "y_test")
 
 
 def load_npz(path: Path) -> Data:
-    """Read `x_train`, `y_train`, `x_test` and `y_test`, in any letter case. Nothing is unpickled."""
+    """Read the four arrays, whose names may be in any letter case. Nothing is unpickled."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = {m.filename.lower().removesuffix(".npy"): m for m in archive.infolist()}

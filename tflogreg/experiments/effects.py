@@ -36,7 +36,7 @@ def findings(table: pd.DataFrame, test_rows: int) -> list[Finding]:
 
     Each value is judged by its best configuration: the one with the highest validation accuracy,
     averaged over seeds. A gap in test accuracy is clear if it exceeds the test set's 95% sampling
-    margin and, with several seeds, the two ranges over the seeds don't overlap.
+    margin and, with several seeds, the spread over them: the two standard deviations, combined.
     """
     varied = varied_axes(table)
     asked = [axis for axis in QUESTIONS if axis in _ALWAYS_ASKED or axis in varied]
@@ -59,15 +59,14 @@ def levels(table: pd.DataFrame, axis: str) -> list[Any]:
 def best_by(table: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
     """For each combination of `axes`, its best configuration on validation; the best comes first.
 
-    `test` is the mean over seeds, `low` and `high` the extremes. A configuration that diverged
-    with any seed is left out.
+    `test` is the mean over seeds and `spread` the standard deviation, NaN with one seed.
+    A configuration that diverged with any seed is left out.
     """
     configurations = table.groupby(list(AXES), as_index=False).agg(
         val=("val_accuracy", "mean"),
         val_loss=("val_loss", "mean"),
         test=("test_accuracy", "mean"),
-        low=("test_accuracy", "min"),
-        high=("test_accuracy", "max"),
+        spread=("test_accuracy", "std"),
         diverged=("diverged", "any"),
     )
     usable = configurations[~configurations["diverged"]].round({"val": 12})
@@ -109,25 +108,31 @@ def _answer(table: pd.DataFrame, axis: str, test_rows: int) -> tuple[str, list[s
     if len(best) < 2:
         return "Too many runs diverged to tell.", lost
 
-    seeds = table["seed"].nunique()
     chosen, runner_up = list(best)[:2]
     # "Does it help" is asked against the plainest value; "which one" against the chosen one.
     base = next(v for v in values if v in best) if axis in ("normalize", "epochs") else chosen
     rival = runner_up if base == chosen else chosen
-    others = [v for v in values if v in best and v != base]
-    gaps = {v: _gap(best[v], best[base], test_rows, seeds) for v in others}
-
+    gaps = {v: _gap(best[v], best[base], test_rows) for v in values if v in best and v != base}
+    shown = list(gaps)
+    if len(shown) > _MOST_COMPARED:
+        shown = sorted({shown[0], rival, shown[-1]})
     evidence = [
-        f"The best configuration with {label(axis, base)} scores {_score(best[base], seeds)}."
+        f"The best configuration with {label(axis, base)} scores {_score(best[base])}.",
+        *(f"With {label(axis, v)} it is {_score(best[v])}: {gaps[v].words}." for v in shown),
     ]
-    shown = others if len(others) <= _MOST_COMPARED else sorted({others[0], rival, others[-1]})
-    for value in shown:
+    verdict = _verdict(axis, base, rival, {value: gap.sign for value, gap in gaps.items()})
+
+    paired = _paired_gaps(table, axis, rival, base)
+    if len(paired) > 1:
+        wins, losses = (paired > 0).sum(), (paired < 0).sum()
         evidence.append(
-            f"With {label(axis, value)} it is {_score(best[value], seeds)}: {gaps[value].words}."
+            f"In {len(paired):,} pairs of runs that differ in nothing else, the one with "
+            f"{label(axis, rival)} wins {wins:,} and loses {losses:,} against the one with "
+            f"{label(axis, base)}: {100 * paired.mean():+.1f} points on average."
         )
-    evidence += _paired(table, axis, *((base, rival) if base == chosen else (rival, base)))
-    signs = {value: gap.sign for value, gap in gaps.items()}
-    return _verdict(axis, base, rival, signs), evidence + lost
+        if gaps[rival].sign and (wins if gaps[rival].sign > 0 else losses) < 2 / 3 * len(paired):
+            verdict += " That holds for the best configurations, but not across the grid."
+    return verdict, evidence + lost
 
 
 def _verdict(axis: str, base: Any, rival: Any, signs: dict[Any, int]) -> str:
@@ -135,9 +140,9 @@ def _verdict(axis: str, base: Any, rival: Any, signs: dict[Any, int]) -> str:
     first, second = label(axis, base), label(axis, rival)
     if axis in ("normalize", "epochs"):
         return {
-            1: f"Yes: {second} clearly beats {first}.",
-            0: f"Not clearly: {second} does about as well as {first}.",
-            -1: f"No: {second} is clearly worse than {first}.",
+            1: f"Yes: accuracy is clearly higher with {second} than with {first}.",
+            0: f"Not clearly: the gap between {second} and {first} could be chance.",
+            -1: f"No: accuracy is clearly lower with {second} than with {first}.",
         }[signs[rival]]
     clauses = [
         f"{_listed(axis, values)} {'is' if len(values) == 1 else 'are'} clearly {word}"
@@ -161,34 +166,27 @@ class _Gap(NamedTuple):
     words: str
 
 
-def _gap(row: dict[str, Any], base: dict[str, Any], test_rows: int, seeds: int) -> _Gap:
-    gap = row["test"] - base["test"]
-    mean = (row["test"] + base["test"]) / 2
+def _gap(row: dict[str, Any], base: dict[str, Any], test_rows: int) -> _Gap:
+    gap, mean = row["test"] - base["test"], (row["test"] + base["test"]) / 2
     margin = 1.96 * math.sqrt(mean * (1 - mean) / test_rows)
+    spread = math.hypot(row["spread"], base["spread"])
     size = f"{100 * abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}"
     size = size if abs(gap) >= 0.0005 else "the same"
-    if seeds > 1 and row["low"] <= base["high"] and base["low"] <= row["high"]:
+    if abs(gap) <= spread:
         return _Gap(0, f"{size}, within the spread over seeds")
     if abs(gap) <= margin:
         return _Gap(0, f"{size}, within the test set's margin of ±{100 * margin:.1f}")
-    beyond = ", beyond the spread over seeds" if seeds > 1 else ""
+    beyond = "" if math.isnan(spread) else ", beyond the spread over seeds"
     return _Gap(1 if gap > 0 else -1, size + beyond)
 
 
-def _score(row: dict[str, Any], seeds: int) -> str:
-    spread = f" ({row['low']:.1%} to {row['high']:.1%})" if seeds > 1 else ""
+def _score(row: dict[str, Any]) -> str:
+    spread = "" if math.isnan(row["spread"]) else f" ± {100 * row['spread']:.1f}"
     return f"{row['test']:.1%}{spread}"
 
 
-def _paired(table: pd.DataFrame, axis: str, first: Any, second: Any) -> list[str]:
-    """How two values compare over all the runs that differ in nothing else."""
+def _paired_gaps(table: pd.DataFrame, axis: str, first: Any, second: Any) -> pd.Series:
+    """The first value's lead in test accuracy, over all runs that differ in nothing else."""
     keys = [other for other in varied_axes(table) if other != axis] + ["seed"]
     pairs = table[table[axis] == first].merge(table[table[axis] == second], on=keys)
-    gaps = (pairs["test_accuracy_x"] - pairs["test_accuracy_y"]).dropna()
-    if len(gaps) < 2:
-        return []
-    return [
-        f"Of {len(gaps):,} pairs of runs that differ in nothing else, {label(axis, first)} beats "
-        f"{label(axis, second)} in {(gaps > 0).sum():,}; the mean gap is "
-        f"{100 * gaps.mean():+.1f} points."
-    ]
+    return (pairs["test_accuracy_x"] - pairs["test_accuracy_y"]).dropna()

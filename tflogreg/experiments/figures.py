@@ -21,10 +21,8 @@ def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:
     """Draw test accuracy against one setting of a sweep's `table` on Matplotlib axes.
 
     Grey dots are runs. A line follows the configurations that validation picks, for one
-    normalisation (its colour) and optimizer (its dashes); bars span the seeds.
+    normalisation (its colour) and optimizer (its dashes). Bars are ± one standard deviation.
     """
-    from matplotlib.ticker import PercentFormatter
-
     values = effects.levels(table, axis)
     place = {value: i for i, value in enumerate(values)}
     jitter = np.random.default_rng(0).uniform(-0.12, 0.12, len(table))
@@ -39,11 +37,10 @@ def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:
         dashes, marker = _STYLES[index.get("optimizer", 0) % len(_STYLES)]
         # Side by side, so that the bars don't hide each other.
         shift = 0.2 * (number - (len(lines) - 1) / 2) / len(lines)
-        bars = (line["test"] - line["low"], line["high"] - line["test"])
         ax.errorbar(
             line["x"] + shift,
             line["test"],
-            np.maximum(bars, 0) if table["seed"].nunique() > 1 else None,
+            line["spread"] if table["seed"].nunique() > 1 else None,
             color=f"C{index['normalize']}" if "normalize" in index else "0.2",
             linestyle=dashes,
             marker=marker,
@@ -58,7 +55,7 @@ def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:
     ax.set_xlim(-0.4, len(values) - 0.6)
     ax.set_xlabel(_AXIS_TITLES.get(axis, axis.replace("_", " ")))
     ax.set_ylabel("test accuracy")
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(lambda accuracy, _: f"{100 * accuracy:g}%")
     ax.grid(axis="y", color="0.92")
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -16,7 +16,7 @@ AXES = ("normalize", "optimizer", "learning_rate", "batch_size", "epochs", "l1",
 MAX_RUNS = 100_000
 MAX_SEED = 2**30
 
-Optimizer = str | keras.optimizers.Optimizer
+Optimizer: TypeAlias = str | keras.optimizers.Optimizer
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import tensorflow as tf
 
+from tflogreg.experiments.effects import varied_axes
 from tflogreg.experiments.grid import AXES
 
 _HPARAMS = (*AXES, "seed", "diverged")
@@ -17,9 +19,7 @@ def write_logs(table: pd.DataFrame, folder: Path) -> None:
     from tensorboard.compat.proto.summary_pb2 import Summary
     from tensorboard.plugins.hparams import summary_v2 as hp
 
-    hparams = [hp.HParam(name, hp.Discrete(table[name].unique().tolist())) for name in _HPARAMS]
-    config = hp.hparams_config_pb(hparams, [hp.Metric(name) for name in _METRICS])
-    _write_events(folder, [config], step=0)
+    _write_events(folder, [_experiment(table)], step=0)
     for row in table.to_dict("records"):
         name = f"run-{row['run']:0{len(str(len(table)))}}"
         summaries = [hp.hparams_pb({key: row[key] for key in _HPARAMS}, trial_id=name)]
@@ -27,6 +27,25 @@ def write_logs(table: pd.DataFrame, folder: Path) -> None:
             values = [Summary.Value(tag=key, simple_value=row[key]) for key in _METRICS]
             summaries.append(Summary(value=values))
         _write_events(folder / name, summaries, step=row["epochs"])
+
+
+def _experiment(table: pd.DataFrame) -> Any:
+    """The summary that declares the dashboard's columns."""
+    from tensorboard.plugins.hparams import plugin_data_pb2
+    from tensorboard.plugins.hparams import summary_v2 as hp
+
+    hparams = [hp.HParam(name, hp.Discrete(table[name].unique().tolist())) for name in _HPARAMS]
+    summary = hp.hparams_config_pb(hparams, [hp.Metric(name) for name in _METRICS])
+    # The dashboard opens on five columns: those marked as differing first, then by the alphabet.
+    plugin = summary.value[0].metadata.plugin_data
+    content = plugin_data_pb2.HParamsPluginData.FromString(plugin.content)
+    varied = varied_axes(table)
+    for column in content.experiment.hparam_infos:
+        column.differs = column.name in varied or (
+            column.name == "seed" and table.seed.nunique() > 1
+        )
+    plugin.content = content.SerializeToString()
+    return summary
 
 
 def _write_events(folder: Path, summaries: list, step: int) -> None:

@@ -86,15 +86,14 @@ def _overview(table: pd.DataFrame, data: Data, found: list[effects.Finding]) -> 
     yield _paragraph(
         "A gap is called clear when it exceeds the test set's 95% sampling margin"
         + (
-            f" and the ranges over the {seeds} seeds don't overlap. Scores are means over the "
-            "seeds, with the lowest and highest in brackets."
+            f" and the spread over the {seeds} seeds: the two standard deviations, combined. "
+            "Scores and bars show the mean over seeds ± one standard deviation."
             if seeds > 1
             else ". Each configuration was trained once, so luck in training isn't counted: "
             "--repeats 3 shows the spread over seeds."
         ),
         "In the figures, grey dots are single runs, and lines follow the configurations that "
         "validation picks.",
-        "Bars span the seeds." if seeds > 1 else "",
         kind="note",
     )
     runs = effects.best_runs(table).to_html(index=False, border=0, justify="right")
@@ -166,7 +165,7 @@ def _weights(model: keras.Model, data: Data) -> Iterable[str]:
     yield "<h2>The best model's weights</h2>"
     yield _paragraph(
         "Each pixel's weight in the score of a class. Light parts raise the score, dark parts "
-        "lower it, and mid-grey has no effect. The speckle is left from the random start and "
+        "lower it, and mid-grey has no effect. Any speckle is left from the random start and "
         "from the noise of the batches.",
         f"These are the first {_MOST_PICTURES} classes." if len(names) > _MOST_PICTURES else "",
     )

@@ -25,8 +25,10 @@ def can_stack(optimizer: keras.optimizers.Optimizer) -> bool:
 
 
 class Stack:
-    """`size` copies of a factory's `model` that see the same batches and differ in their penalty.
+    """`size` copies of a factory's `model` that see the same batches.
 
+    Each run has its own penalties, and its own factor on the features: the same as rescaling
+    them, but applied to the few scores.
     The loop is compiled once; `reset` starts other runs on it. Weights come and go as a pair:
     kernels of shape (runs, scores, features) and biases of shape (runs, scores).
     """
@@ -55,21 +57,21 @@ class Stack:
         self._weights = [self._kernel, self._bias]
         self._optimizer = copy_optimizer(optimizer)
         self._optimizer.build(self._weights)
-        self._penalties = tf.zeros((2, width, 1))
+        self._settings = tf.zeros((3, width, 1))
         self._steps_per_call = int(
             np.clip(_PRODUCTS_PER_CALL // (self._batch_size * features * width), 1, _STEPS_PER_CALL)
         )
         batches = tf.TensorSpec((self._steps_per_call, self._batch_size), tf.int32)
         self._steps = tf.function(
             self._take_steps, jit_compile=True, autograph=False
-        ).get_concrete_function(x, y, self._penalties, batches, tf.TensorSpec((), tf.int32))
+        ).get_concrete_function(x, y, self._settings, batches, tf.TensorSpec((), tf.int32))
 
-    def reset(self, kernel: np.ndarray, penalties: Sequence[tuple[float, float]]) -> None:
-        """Start a run for each (l1, l2), from a Dense `kernel`, no bias and a fresh optimizer."""
+    def reset(self, kernel: np.ndarray, runs: Sequence[tuple[float, float, float]]) -> None:
+        """Start each (factor, l1, l2) from a Dense `kernel`, no bias and a fresh optimizer."""
         self._kernel.assign(self._oriented(np.tile(kernel.T, (self._size, 1))))
         self._bias.assign(tf.zeros(self._bias.shape))
-        padded = np.resize(np.array(penalties, np.float32), (self._size, 2))
-        self._penalties = tf.constant(np.repeat(padded.T, kernel.shape[1], axis=1)[..., None])
+        padded = np.resize(np.array(runs, np.float32), (self._size, 3))
+        self._settings = tf.constant(np.repeat(padded.T, kernel.shape[1], axis=1)[..., None])
         fresh = copy_optimizer(self._optimizer)
         fresh.build(self._weights)
         for variable, initial in zip(self._optimizer.variables, fresh.variables, strict=True):
@@ -81,7 +83,7 @@ class Stack:
         for start in range(0, len(order), chunk):
             rows = order[start : start + chunk].astype(np.int32)
             batches = np.pad(rows, (0, chunk - len(rows)), "edge").reshape(-1, self._batch_size)
-            self._steps(self._x, self._y, self._penalties, batches, np.int32(len(rows)))
+            self._steps(self._x, self._y, self._settings, batches, np.int32(len(rows)))
             yield len(rows)
 
     def snapshot(self) -> tuple[np.ndarray, np.ndarray]:
@@ -98,23 +100,23 @@ class Stack:
         return tf.convert_to_tensor(kernel) if self._by_score else tf.transpose(kernel)
 
     def _take_steps(
-        self, x: tf.Tensor, y: tf.Tensor, penalties: tf.Tensor, batches: tf.Tensor, rows: tf.Tensor
+        self, x: tf.Tensor, y: tf.Tensor, settings: tf.Tensor, batches: tf.Tensor, rows: tf.Tensor
     ) -> None:
         batch_size = self._batch_size
+        factor, l1, l2 = tf.unstack(settings)
 
         def step(i: tf.Tensor) -> list[tf.Tensor]:
             features = _features(self._model, tf.gather(x, batches[i]))
             kernel = self._oriented(self._kernel.value)
-            scores = tf.matmul(features, kernel, transpose_b=True) + self._bias.value
-            gradient = self._family.gradient(*_by_run(tf.gather(y, batches[i]), scores, self._size))
+            scores = factor * tf.matmul(kernel, features, transpose_b=True) + self._bias[:, None]
+            slopes = self._family.gradient(*_by_run(tf.gather(y, batches[i]), scores, self._size))
+            slopes = tf.reshape(tf.transpose(slopes, (1, 0, 2)), (batch_size, -1))
             # The last batch is padded to the compiled size with rows of weight 0.
             real = tf.cast(i * batch_size + tf.range(batch_size) < rows, tf.float32)
-            gradient = tf.reshape(gradient, scores.shape) * (real / tf.reduce_sum(real))[:, None]
-            penalty = penalties[0] * tf.sign(kernel) + 2 * penalties[1] * kernel
-            gradients = (
-                self._oriented(tf.matmul(gradient, features, transpose_a=True) + penalty),
-                tf.reduce_sum(gradient, axis=0),
-            )
+            slopes *= (real / tf.reduce_sum(real))[:, None]
+            by_kernel = tf.matmul(slopes * factor[:, 0], features, transpose_a=True)
+            by_kernel += l1 * tf.sign(kernel) + 2 * l2 * kernel
+            gradients = self._oriented(by_kernel), tf.reduce_sum(slopes, axis=0)
             self._optimizer.apply([self._optimizer.scale_loss(g) for g in gradients])
             return [i + 1]
 
@@ -126,15 +128,15 @@ def evaluate(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The accuracy and the mean loss, with no penalty, of `model` under each run's weights."""
     family = models.head_of(model).family
-    kernel = tf.constant(kernels.reshape(-1, kernels.shape[-1]))
+    kernel = tf.constant(kernels.reshape(-1, kernels.shape[-1]).T)
     block = max(1, _BLOCK_VALUES // max(kernel.shape))
     correct, loss = np.zeros((2, len(kernels)))
     for start in range(0, len(y), block):
         features = _features(model, tf.constant(x[start : start + block]))
-        scores = tf.matmul(features, kernel, transpose_b=True) + biases.reshape(-1)
+        scores = tf.transpose(tf.matmul(features, kernel) + biases.reshape(-1))
         labels, scores = _by_run(tf.constant(y[start : start + block]), scores, len(kernels))
-        correct += (family.classes(scores).numpy() == labels.numpy()).sum(axis=0)
-        loss += family.value(labels, scores).numpy().sum(axis=0, dtype=np.float64)
+        correct += (family.classes(scores).numpy() == labels.numpy()).sum(axis=1)
+        loss += family.value(labels, scores).numpy().sum(axis=1, dtype=np.float64)
     return correct / len(y), loss / len(y)
 
 
@@ -147,6 +149,7 @@ def _features(model: keras.Model, rows: tf.Tensor) -> tf.Tensor:
 
 
 def _by_run(labels: tf.Tensor, scores: tf.Tensor, runs: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """Labels and scores with an axis for the runs after that of the rows."""
-    shape = (scores.shape[0], runs)
-    return tf.broadcast_to(labels[:, None], shape), tf.reshape(scores, (*shape, -1))
+    """Labels (rows,) and scores (runs × scores, rows) as (runs, rows) and (runs, rows, scores)."""
+    rows = scores.shape[1]
+    by_run = tf.transpose(tf.reshape(scores, (runs, -1, rows)), (0, 2, 1))
+    return tf.broadcast_to(labels, (runs, rows)), by_run

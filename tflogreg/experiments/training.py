@@ -21,13 +21,15 @@ from tflogreg.experiments.stack import Stack, can_stack, evaluate
 
 STACK_BYTES = 2**26
 _WORKING_COPIES = 8  # of the weights: the gradient, the optimizer's state, and temporaries
+# Each normalisation, as a model to take features from and a factor on them. Wide stacks are faster.
+_FRONTS = {"none": ("none", 1.0), "rescale": ("none", 1 / 255), "standardize": ("standardize", 1.0)}
 _MAX_THREADS = 4  # one step is too small to keep several cores busy
 
 
 def train_grid(data: Data, grid: Grid, progress: bool) -> tuple[pd.DataFrame, keras.Model]:
     """A table of all runs, best first, and the model of the best."""
     trainer = _Trainer(data, grid)
-    groups = list(itertools.product(trainer.optimizers, grid.batch_size, grid.normalize))
+    groups = list(itertools.product(trainer.optimizers, grid.batch_size, trainer.templates))
     total = len(grid) // len(grid.epochs) * max(grid.epochs) * len(trainer.train)
     bar_format = (
         f"Training {len(grid):,} runs: {{percentage:3.0f}}%|{{bar}}| {{elapsed}}<{{remaining}}"
@@ -37,7 +39,7 @@ def train_grid(data: Data, grid: Grid, progress: bool) -> tuple[pd.DataFrame, ke
         ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool,
     ):
         try:
-            for done in as_completed([pool.submit(trainer.run, *group, bar) for group in groups]):
+            for done in as_completed([pool.submit(trainer.run, bar, *group) for group in groups]):
                 done.result()
         finally:
             trainer.stopped.set()
@@ -63,35 +65,41 @@ class _Trainer:
             "val": (data.x_train[self.held], data.y_train[self.held]),
             "test": (data.x_test, data.y_test),
         }
-        self.templates = {normalize: self._model(normalize) for normalize in grid.normalize}
+        self.templates = {
+            front: self._model(front) for front in {_FRONTS[str(n)][0] for n in grid.normalize}
+        }
         self.rows: list[dict[str, Any]] = []
         self.best: tuple[dict[str, Any], list[np.ndarray]] | None = None
         self.lock, self.stopped = threading.Lock(), threading.Event()
 
-    def run(self, key: tuple[str, float], batch_size: int, normalize: Any, bar: tqdm) -> None:
-        """Train and score the runs that differ only in penalty, seed and epochs."""
-        model, optimizer = self.templates[normalize], self.optimizers[key]
-        penalties = list(itertools.product(self.grid.l1, self.grid.l2))
-        most = max(1, STACK_BYTES // self._run_bytes(batch_size)) if can_stack(optimizer) else 1
-        size = math.ceil(len(penalties) / math.ceil(len(penalties) / most))
-        stack = Stack(model, optimizer, size, batch_size, self.x, self.y, len(self.train))
+    def run(self, bar: tqdm, key: tuple[str, float], batch_size: int, front: str) -> None:
+        """Train and score the runs that can share one compiled loop."""
+        grid, model, optimizer = self.grid, self.templates[front], self.optimizers[key]
         shared = {"optimizer": key[0], "learning_rate": key[1], "batch_size": batch_size}
-        for seed, first in itertools.product(self.grid.seeds, range(0, len(penalties), size)):
-            chunk = penalties[first : first + size]
-            shape = models.head_of(model).kernel.shape
-            stack.reset(keras.initializers.GlorotUniform(seed)(shape, "float32").numpy(), chunk)
+        runs: list[dict[str, Any]] = [
+            shared | {"normalize": normalize, "l1": l1, "l2": l2}
+            for normalize, l1, l2 in itertools.product(grid.normalize, grid.l1, grid.l2)
+            if _FRONTS[str(normalize)][0] == front
+        ]
+        most = max(1, STACK_BYTES // self._run_bytes(batch_size)) if can_stack(optimizer) else 1
+        size = math.ceil(len(runs) / math.ceil(len(runs) / most))
+        stack = Stack(model, optimizer, size, batch_size, self.x, self.y, len(self.train))
+        shape = models.head_of(model).kernel.shape
+        for seed, first in itertools.product(grid.seeds, range(0, len(runs), size)):
+            chunk = runs[first : first + size]
+            start = keras.initializers.GlorotUniform(seed)(shape, "float32").numpy()
+            stack.reset(start, [(_factor(run), run["l1"], run["l2"]) for run in chunk])
             shuffler = np.random.default_rng(seed)
             rows, weights = [], []
-            for epoch in range(1, max(self.grid.epochs) + 1):
+            for epoch in range(1, max(grid.epochs) + 1):
                 for count in stack.train(shuffler.permutation(self.train)):
                     if self.stopped.is_set():
                         return
                     with self.lock:
                         bar.update(count * len(chunk))
-                if epoch in self.grid.epochs:
+                if epoch in grid.epochs:
                     weights.append([part[: len(chunk)] for part in stack.snapshot()])
-                    run = shared | {"normalize": normalize, "epochs": epoch, "seed": seed}
-                    rows += [run | {"l1": l1, "l2": l2} for l1, l2 in chunk]
+                    rows += [run | {"epochs": epoch, "seed": seed} for run in chunk]
             self._record(model, rows, *map(np.concatenate, zip(*weights, strict=True)))
 
     def results(self) -> tuple[pd.DataFrame, keras.Model]:
@@ -111,10 +119,11 @@ class _Trainer:
 
     def _record(self, model: keras.Model, rows: list[dict[str, Any]], *weights: np.ndarray) -> None:
         kernels, biases = weights
+        scaled = kernels * np.array([_factor(row) for row in rows], np.float32)[:, None, None]
         scores = {}
         for part, (x, y) in self.parts.items():
             scores[f"{part}_accuracy"], scores[f"{part}_loss"] = evaluate(
-                model, kernels, biases, x, y
+                model, scaled, biases, x, y
             )
         finite = np.isfinite(kernels).all(axis=(1, 2)) & np.isfinite(biases).all(axis=1)
         finite &= np.isfinite(scores["val_loss"])
@@ -138,8 +147,12 @@ class _Trainer:
 
     def _run_bytes(self, batch_size: int) -> int:
         """About what one run adds to a stack, with its snapshots."""
-        weights = math.prod(self.data.input_shape) * (_WORKING_COPIES + 2 * len(self.grid.epochs))
+        weights = math.prod(self.data.input_shape) * (_WORKING_COPIES + 3 * len(self.grid.epochs))
         return 4 * self.data.num_classes * (weights + 4 * min(batch_size, len(self.train)))
+
+
+def _factor(run: dict[str, Any]) -> float:
+    return _FRONTS[run["normalize"]][1]
 
 
 def _rank(row: dict[str, Any]) -> tuple[Any, ...]:
