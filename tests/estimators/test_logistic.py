@@ -1,0 +1,129 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import linear_model
+from sklearn.datasets import load_wine
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GroupKFold, KFold, cross_val_score
+from sklearn.preprocessing import scale
+
+from tflogreg.estimators import LogisticRegression, LogisticRegressionCV
+
+X = np.arange(8.0)[:, None]
+Y = np.array([0, 0, 1, 0, 1, 0, 1, 1])
+SLOPE = 0.59408436
+WINE, CULTIVAR = load_wine(return_X_y=True)
+WINE = scale(WINE)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3.0}])
+def test_matches_scikit_learn(class_weight):
+    weights = 1.0 + np.arange(len(WINE)) % 3
+    total = weights.sum() + (2 * weights[CULTIVAR == 0].sum() if class_weight == {0: 3.0} else 0)
+    peer = linear_model.LogisticRegression(
+        C=1 / (2 * 0.01 * total), class_weight=class_weight, solver="newton-cholesky", tol=1e-12
+    ).fit(WINE, CULTIVAR, weights)
+    ours = LogisticRegression(l2=0.01, class_weight=class_weight).fit(WINE, CULTIVAR, weights)
+    np.testing.assert_allclose(ours.coef_, peer.coef_, atol=1e-6)
+    np.testing.assert_allclose(ours.predict_proba(WINE), peer.predict_proba(WINE), atol=1e-6)
+
+
+def test_multilabel_equals_separate_fits():
+    y = np.column_stack([CULTIVAR == 0, WINE[:, 0] * WINE[:, 1] > 0])
+    estimator = LogisticRegression(l2=0.01, link="cloglog")
+    separate = [estimator.fit(WINE, column).predict_proba(WINE)[:, 1] for column in y.T]
+    estimator.fit(WINE, y)
+    np.testing.assert_allclose(estimator.predict_proba(WINE).T, separate, atol=1e-6)
+    np.testing.assert_array_equal(estimator.predict(WINE), estimator.decision_function(WINE) > 0)
+
+
+def test_cloglog_decision_function_is_positive_where_it_predicts_true():
+    fitted = LogisticRegression(l2=0, link="cloglog").fit(X, Y == 1)
+    grid = np.linspace(0, 7, 200)[:, None]
+    np.testing.assert_array_equal(fitted.decision_function(grid) > 0, fitted.predict(grid))
+    np.testing.assert_array_equal(fitted.predict_proba(grid)[:, 1] > 0.5, fitted.predict(grid))
+
+
+@pytest.mark.parametrize(("link", "slope"), [("probit", 1.0713786), ("cloglog", 0.37676784)])
+def test_an_outlier_keeps_its_pull(link, slope):
+    x, weights = [[-1], [-1], [1], [1], [12]], [900, 100, 100, 900, 1]
+    fitted = LogisticRegression(l2=0, link=link).fit(x, [0, 1, 0, 1, 0], weights)
+    assert fitted.coef_.item() == pytest.approx(slope, rel=1e-7)
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1, 1e6), (1e-6, 0), (1e8, 0)])
+def test_units_and_offsets_do_not_matter(unit, offset):
+    row = LogisticRegression(l2=0).fit(X * unit + offset, Y).summary().table.loc["x0"]
+    np.testing.assert_allclose(row[["coef", "std_err"]] * unit, [SLOPE, 0.43224158], rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("x", "y"), [([-3, -1, 2, 4], [0, 0, 1, 1]), ([0, 0, 0, 0, 1, 1], [0, 1, 0, 1, 1, 1])]
+)
+def test_separation_is_reported(x, y):
+    with pytest.warns(ConvergenceWarning, match="No finite optimum.*'dose'.*l2"):
+        fitted = LogisticRegression(l2=0).fit(pd.DataFrame({"dose": x}), y)
+    assert not fitted.solution_.converged
+    with pytest.raises(ValueError, match="separat"):
+        fitted.summary()
+
+
+def test_duplicated_columns_share_the_slope_and_are_named():
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 0]})
+    fitted = LogisticRegression(l2=0).fit(frame, Y)
+    np.testing.assert_allclose(fitted.coef_, SLOPE / 2, rtol=1e-7)
+    with pytest.raises(ValueError, match=r"\['a', 'b'\] are collinear"):
+        fitted.summary()
+
+
+@pytest.mark.parametrize("penalty", [{"l1": 1e6}, {"l2": 1e9}])
+def test_the_intercept_is_not_penalised(penalty):
+    fitted = LogisticRegression(**penalty).fit(X - 3.5, [0, 1, 1, 1, 1, 1, 1, 1])
+    assert fitted.intercept_.item() == pytest.approx(np.log(7), rel=1e-7)
+
+
+def test_one_vs_one_is_the_same_under_any_renaming():
+    points, y = [[0, 0], [1, 3], [4, 0], [6, 1], [1, 6], [5, 4]], np.repeat([0, 1, 2], 2)
+    grid = np.mgrid[-2:8:81j, -2:8:81j].reshape(2, -1).T
+    estimator = LogisticRegression(multiclass="ovo", l2=0.01)
+    expected = estimator.fit(points, y).predict(grid)
+    assert (estimator.decision_function(grid).round() == 1).all(1).any()  # There are ties.
+    for names in map(np.array, itertools.permutations("abc")):
+        np.testing.assert_array_equal(
+            estimator.fit(points, names[y]).predict(grid), names[expected]
+        )
+    assert not hasattr(estimator, "predict_proba")
+
+
+def test_log_probabilities_do_not_round():
+    fitted = LogisticRegression(l2=0).fit(X, Y)
+    at_fifty = (50 - fitted.intercept_) / fitted.coef_
+    np.testing.assert_allclose(fitted.predict_log_proba(at_fifty), [[-50, -np.exp(-50)]], rtol=1e-9)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
+def test_cross_validation_equals_separate_fits(l1_ratio):
+    groups, options = np.arange(len(WINE)) % 7, {"cv": GroupKFold(3), "scoring": "neg_log_loss"}
+    search = LogisticRegressionCV([0.01, 1.0, 0.1], l1_ratio=l1_ratio, **options)
+    search.fit(pd.DataFrame(WINE).add_prefix("f"), CULTIVAR, groups=groups)
+    assert search.penalties_.tolist() == [1.0, 0.1, 0.01]
+    assert search.coef_paths_.shape == (3, 3, 3, 13)
+    for strength, scores in zip(search.penalties_, search.scores_.T, strict=True):
+        single = LogisticRegression(strength * l1_ratio, strength * (1 - l1_ratio))
+        expected = cross_val_score(single, WINE, CULTIVAR, groups=groups, **options)
+        np.testing.assert_allclose(scores, expected, atol=1e-3)
+    assert (search.l1_, search.l2_) == (single.l1, single.l2)
+    np.testing.assert_allclose(search.coef_, single.fit(WINE, CULTIVAR).coef_, atol=1e-5)
+
+
+def test_the_default_l1_path_starts_empty_and_follows_the_units():
+    search = LogisticRegressionCV(4, l1_ratio=1, cv=2).fit(1e4 * WINE, CULTIVAR)
+    assert not search.coef_paths_[:, 0].any()
+    assert search.scores_.mean(0).max() > 0.9
+
+
+def test_a_fold_without_a_class_is_refused_by_name():
+    with pytest.raises(ValueError, match="without the class 'a'"):
+        LogisticRegressionCV(cv=KFold(2)).fit(X, list("aaabbbbb"))

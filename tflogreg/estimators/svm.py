@@ -1,0 +1,57 @@
+"""The linear support vector machine."""
+
+from typing import Any
+
+from tflogreg.estimators.base import Iterative, Table, penalty_of
+from tflogreg.families.hinge import NO_PROBABILITIES
+from tflogreg.models.options import svm_family
+
+
+class LinearSVM(Iterative):
+    """A linear support vector machine with an unpenalised intercept.
+
+    The squared hinge is fitted to its exact optimum, and the plain hinge to within 1e-3 of it.
+    The arguments not listed here are `LogisticRegression`'s.
+
+    Args:
+        loss: `"squared_hinge"` or `"hinge"`.
+        multiclass: `"ovr"` (one-vs-rest), `"ovo"` (one-vs-one) or `"joint"` (the multiclass hinge).
+
+    >>> LinearSVM().fit([[0], [1], [3], [4]], ["no", "no", "yes", "yes"]).predict([[2.5]]).tolist()
+    ['yes']
+    """
+
+    def __init__(
+        self,
+        l1: float = 0.0,
+        l2: float = 1e-4,
+        loss: str = "squared_hinge",
+        multiclass: str = "ovr",
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        *,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self.l1 = l1
+        self.l2 = l2
+        self.loss = loss
+        self.multiclass = multiclass
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.dtype = dtype
+
+    def _fit(self, table: Table) -> None:
+        family = svm_family(len(self.classes_), self.loss, self.multiclass)
+        penalty = penalty_of(self.l1, self.l2)
+        self._solve(self._design(table), family, penalty)
+
+    @property
+    def predict_proba(self) -> None:
+        """Not available. `sklearn.calibration.CalibratedClassifierCV` can supply probabilities."""
+        raise AttributeError(NO_PROBABILITIES)
+
+    predict_log_proba = predict_proba
