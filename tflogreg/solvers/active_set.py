@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tflogreg.solvers.lbfgs import QuasiNewton, dot
+from tflogreg.solvers.lbfgs import Pair, QuasiNewton, dot
 from tflogreg.solvers.metrics import Diagonal, Matrix, Metric
 from tflogreg.solvers.objective import Objective, Point, smallest_subgradient
 
 _LEAST_ENTERING = 128
-_SMALL = 512  # Up to this many candidates, the model is minimised to the end.
+_SMALL = 128  # Up to this many candidates, the model is minimised to the end.
 
 
 class Quadratic:
@@ -157,23 +157,20 @@ class ProximalQuasiNewton(QuasiNewton):
                     point.gradient[group, chosen],
                     l1[chosen],
                 )
-                step[group, chosen], gain = subproblem.minimize(50 if chosen.size <= _SMALL else 2)
+                step[group, chosen], gain = subproblem.minimize(50 if chosen.size <= _SMALL else 3)
                 decrease += gain
         return step, decrease
 
     def learn(self, before: Point, after: Point) -> None:
-        pair = self._remember(before, after)
+        self._remember(self._pair(before, after))
+
+    def _remember(self, pair: Pair, solved: np.ndarray | None = None) -> None:
+        self.pairs.append(pair)
         self._products.append(self.metric.times(pair.step))
-        count = len(self.pairs)
-        old = self._inner[
-            :, :, self._inner.shape[2] + 1 - count :, self._inner.shape[2] + 1 - count :
-        ]
-        self._inner = np.pad(old, [(0, 0), (0, 0), (0, 1), (0, 1)])
-        for index, (other, product) in enumerate(zip(self.pairs, self._products, strict=True)):
-            self._inner[:, :, -1, index] = (
-                dot(pair.step, product).T[0],
-                dot(pair.step, other.change).T[0],
-            )
+        dropped = self._inner.shape[2] + 1 - len(self.pairs)
+        self._inner = np.pad(self._inner[:, :, dropped:, dropped:], [(0, 0)] * 2 + [(0, 1)] * 2)
+        for kind, others in enumerate([self._products, [other.change for other in self.pairs]]):
+            self._inner[kind, :, -1] = np.hstack([dot(pair.step, other) for other in others])
         ratio = pair.inverse * self._inner[0, :, -1, -1:]
         self.scale = np.where(ratio > 0, ratio, self.scale)
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.linalg import get_blas_funcs
 
 from tflogreg.solvers.spool import Rows
+from tflogreg.solvers.threads import WIDE
 
 _ALIGNMENT = 64
 _SMALL = 2**18  # Below this many entries, a call to TensorFlow takes longer than the product.
@@ -43,9 +44,10 @@ class Block(ABC):
     `theta` has a row for each score. Arguments and results are float64.
     """
 
-    def __init__(self, rows: Rows, intercept: bool, device: str | None = None) -> None:
-        self._rows, self._intercept, self.device = rows, intercept, device
+    def __init__(self, rows: Rows, intercept: bool, device: str | None, seed: int) -> None:
+        self._rows, self._intercept, self._device, self._seed = rows, intercept, device, seed
         self.features, self.labels, self.weights = rows
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
 
     def pieces(self, values_a_row: int) -> Iterator["Block"]:
         """The block, in pieces if an array with that many values a row would be large."""
@@ -56,11 +58,34 @@ class Block(ABC):
             return
         for start in range(0, len(self.weights), step):
             rows = self._rows.take(slice(start, start + step))
-            yield type(self)(rows, self._intercept, self.device)
+            yield type(self)(rows, self._intercept, self._device, self._seed + start)
+
+    def thin(self, weights: np.ndarray, share: float) -> np.ndarray:
+        """An unbiased copy of `weights` in which only about `share` of the rows are not 0.
+
+        Heavy rows are the likeliest to stay.
+        """
+        if share >= 1.0:
+            return weights
+        importance, wanted = np.abs(weights).sum(1), share * len(weights)
+        if wanted >= np.count_nonzero(importance):
+            return weights
+        chance = np.minimum(importance / importance.sum() * wanted, 1.0)
+        kept = np.random.default_rng(self._seed).random(len(weights)) < chance
+        return weights * np.divide(1.0, chance, out=np.zeros_like(chance), where=kept)[:, None]
+
+    def scores(self, theta: np.ndarray) -> np.ndarray:
+        """`X·thetaᵀ`, read-only. The curvature is often wanted where the loss just was."""
+        last = self._last
+        if last is None or not np.array_equal(last[0], theta):
+            scores = self._scores(theta)
+            scores.flags.writeable = False
+            last = theta.copy(), scores
+            self._last = last if theta.size + scores.size < self.features.size / 4 else None
+        return last[1]
 
     @abstractmethod
-    def scores(self, theta: np.ndarray) -> np.ndarray:
-        """`X·thetaᵀ`."""
+    def _scores(self, theta: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
     def sums(self, by_row: np.ndarray) -> np.ndarray:
@@ -88,12 +113,12 @@ class DenseBlock(Block):
         if self.features.size < _SMALL:
             product = small @ self.features if on_left else self.features @ small
         else:
-            with tf.device(self.device):
+            with tf.device(self._device):
                 operands = (small, self._tensor) if on_left else (self._tensor, small)
                 product = tf.raw_ops.MatMul(a=operands[0], b=operands[1])
         return np.asarray(product, np.float64)
 
-    def scores(self, theta: np.ndarray) -> np.ndarray:
+    def _scores(self, theta: np.ndarray) -> np.ndarray:
         return self._product(theta.T, on_left=False)
 
     def sums(self, by_row: np.ndarray) -> np.ndarray:
@@ -116,13 +141,16 @@ class DenseBlock(Block):
             for rows in cached_slices(len(chosen), len(lower), least=512):
                 scaled = self.features.take(chosen[rows], 0).astype(lower.dtype, copy=False)
                 scaled *= roots[rows, None]
-                syrk(sign, scaled.T, beta=1.0, c=lower, lower=True, overwrite_c=True)
+                if len(lower) > WIDE:
+                    syrk(sign, scaled.T, beta=1.0, c=lower, lower=True, overwrite_c=True)
+                else:  # The same routine, through NumPy, which lets other threads run meanwhile.
+                    lower += sign * (scaled.T @ scaled).T
 
 
 class SparseBlock(Block):
     """Leaves the intercept's column of ones implicit."""
 
-    def scores(self, theta: np.ndarray) -> np.ndarray:
+    def _scores(self, theta: np.ndarray) -> np.ndarray:
         scores = self.features @ theta[:, : self.features.shape[1]].T
         return scores + theta[:, -1] if self._intercept else scores
 

@@ -30,6 +30,8 @@ def check_classes(design: Design, family: Family) -> None:
     if invalid:
         expected = "values from 0 to 1" if shape else f"whole numbers from 0 to {count - 1}"
         raise ValueError(f"The labels must be {expected}. Received: {invalid} others")
+    if is_multilabel and count == 1:
+        is_multilabel, count, positives = False, 2, np.append(negatives, positives)
     if is_multilabel:
         for label in np.flatnonzero((positives == 0) | (negatives == 0)):
             missing = "negative" if positives[label] else "positive"

@@ -72,7 +72,7 @@ class _Progress:
         # An inexact Hessian promises too little, and more so the longer the fit takes.
         if exact:
             return self._promises[-1]
-        return 2.0 * sum(self._promises[-1 - len(self._promises) // 10 :])
+        return 2.0 * sum(self._promises[-1 - len(self._promises) // 20 :])
 
     def steps_left(self, target: float) -> float:
         span = min(max(len(self._promises) // 4, 3), len(self._promises) - 1)
@@ -102,7 +102,7 @@ def descend(
         size = magnitude(objective, point)
         step, promise = method.propose(point)
         progress.record(promise, point.value, precision * size)
-        gap = progress.gap(preconditioner.is_exact) / size
+        gap = progress.gap(preconditioner.is_exact or promise == 0) / size
         # One outlier's curvature can hide a real gap from any Hessian, but not from the gradient.
         steepness = np.abs(objective.steepest(point)).max(initial=0.0) / size
         if gap <= tol and (steepness <= 10.0 * math.sqrt(tol) or gap <= _NO_GAP):
@@ -113,16 +113,24 @@ def descend(
             return Outcome(point, Ending.OPTIMUM)
         if budget.spent >= budget.limit:
             return Outcome(point, Ending.LIMIT)
-        better = None if progress.is_stuck() else search(objective, point, step, precision * size)
-        if better is None:
+        found = None if progress.is_stuck() else search(objective, point, step, precision * size)
+        if found is None:
             if method.pairs and not progress.is_stuck():
                 method = kind(objective, preconditioner.metric)
                 continue
-            return Outcome(point, Ending.OPTIMUM if gap <= GOOD_ENOUGH else Ending.ROUNDING)
+            return Outcome(
+                point, Ending.OPTIMUM if promise <= 0.1 * GOOD_ENOUGH * size else Ending.ROUNDING
+            )
+        better = found.point
         budget.spend(better.value)
+        if objective.has_margin:
+            preconditioner.damp(found.lengths)
         steps_left = progress.steps_left(tol * size) if gap > tol else math.inf
+        previous = method
         if preconditioner.advance(objective, better, steps_left):
             method = kind(objective, preconditioner.metric)
+            if preconditioner.is_diagonal:  # Which knows less than the steps have shown.
+                method.inherit(previous)
         else:
             method.learn(point, better)
         point = better

@@ -1,10 +1,7 @@
 """The rows of a problem, ready for repeated passes."""
 
 import math
-import os
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -12,14 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from tflogreg.solvers import rows, units
+from tflogreg.solvers import rows, threads, units
 from tflogreg.solvers.blocks import Block, DenseBlock, SparseBlock, symmetric
 from tflogreg.solvers.spool import Rows, Spool
 from tflogreg.solvers.workers import Workers
 
 _ALWAYS_FLOAT64 = 2**21  # Up to this many entries, float32 would save next to nothing.
-_FLOAT64_GRAM = 1024  # The same, for the width of a Gram matrix.
-_THREADS = min(os.cpu_count() or 1, 8)
+_MAX_PARALLEL_GRAMS = 2**22  # Entries, of which each thread then holds its own.
 
 
 class Design:
@@ -62,17 +58,14 @@ class Design:
         is_large = self.entries > _ALWAYS_FLOAT64
         is_narrow = is_large and self.dtype != np.float64 and not self.is_sparse
         self.product_dtype = np.dtype(np.float32 if is_narrow else np.float64)
-        self.gram_dtype = self.product_dtype if self.width > _FLOAT64_GRAM else np.dtype(np.float64)
+        self.gram_dtype = self.product_dtype if self.width > threads.WIDE else np.dtype(np.float64)
 
         shift, scale = units.measure(spool, self.workers, self.centered)
         self.shift, self.scale = shift * affine[0] + affine[1], scale * affine[0]
         self._spool = Spool(min(spool.memory, rows.free_memory()) if is_large else math.inf)
-        with ThreadPoolExecutor(_THREADS) as pool:
-            for x, labels, weights in spool.drain():
-                x = units.standardize(
-                    x, shift, scale, self.product_dtype, intercept, pool.map if is_large else map
-                )
-                self._spool.append(Rows(x, labels, weights))
+        for x, labels, weights in spool.drain():
+            x = units.standardize(x, shift, scale, self.product_dtype, intercept)
+            self._spool.append(Rows(x, labels, weights))
         self._blocks = list(self._read()) if self._spool.in_memory else None
 
     @classmethod
@@ -105,7 +98,7 @@ class Design:
         kind = SparseBlock if self.is_sparse else DenseBlock
         devices = self.workers.devices
         for index, chunk in enumerate(self._spool):
-            yield kind(chunk, self.intercept, devices[index % len(devices)])
+            yield kind(chunk, self.intercept, devices[index % len(devices)], seed=index)
 
     def blocks(self, values_a_row: int = 1) -> Iterator[Block]:
         """This worker's blocks, small enough for arrays with that many values a row."""
@@ -116,25 +109,13 @@ class Design:
         self, function: Callable[[Block], tuple[Any, ...]], values_a_row: int = 1
     ) -> tuple[np.ndarray, ...]:
         """The sums of what `function` returns, over all the blocks of all the workers."""
-        results = self._map(function, self.blocks(values_a_row))
-        sums = next(results)
-        for result in results:
-            sums = tuple(a + b for a, b in zip(sums, result, strict=True))
+        each = threads.in_parallel if len(self._spool) > 1 else map
+        with threads.serial_blas():
+            results = each(function, self.blocks(values_a_row))
+            sums = next(results)
+            for result in results:
+                sums = tuple(a + b for a, b in zip(sums, result, strict=True))
         return self.workers.sum(*sums)
-
-    def _map(self, function: Callable[[Block], Any], blocks: Iterator[Block]) -> Iterator[Any]:
-        # A sparse product uses one core, and a dense one all of one device.
-        threads = min(_THREADS if self.is_sparse else len(self.workers.devices), len(self._spool))
-        if threads == 1:
-            yield from map(function, blocks)
-            return
-        running: deque[Future] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for block in blocks:
-                running.append(pool.submit(function, block))
-                if len(running) > threads:
-                    yield running.popleft().result()
-            yield from (future.result() for future in running)
 
     def grams(
         self,
@@ -143,11 +124,22 @@ class Design:
         dtype: DTypeLike = np.float64,
     ) -> list[np.ndarray]:
         """The lower triangle of `Xᵀ·diag(w)·X` for each of the `count` columns of row weights."""
-        lowers = [np.zeros((self.width, self.width), dtype, "F") for _ in range(count)]
-        for block in self.blocks(count):
+
+        def zeros() -> list[np.ndarray]:
+            return [np.zeros((self.width, self.width), dtype, "F") for _ in range(count)]
+
+        def add(block: Block, lowers: list[np.ndarray]) -> tuple[np.ndarray, ...]:
             by_column = np.ascontiguousarray(row_weights(block).T)
-            for lower, weights in zip(lowers, by_column, strict=True):
-                block.add_gram(lower, weights)
+            with threads.blas_for(self.width):
+                for lower, weights in zip(lowers, by_column, strict=True):
+                    block.add_gram(lower, weights)
+            return tuple(lowers)
+
+        if self.width <= threads.WIDE and count * self.width**2 < _MAX_PARALLEL_GRAMS:
+            return list(self.total(lambda block: add(block, zeros()), count))
+        lowers = zeros()
+        for block in self.blocks(count):
+            add(block, lowers)
         return list(self.workers.sum(*lowers))
 
     def gram(self, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -160,9 +152,9 @@ class Design:
     @cached_property
     def sampled_gram(self) -> np.ndarray:
         """The lower triangle of an estimate of `gram`, from about `sample_size` rows."""
-        share, random = self.sample_size / self.num_rows, np.random.default_rng(0)
+        share = self.sample_size / self.num_rows
         return self.grams(
-            lambda block: thin(block.weights[:, None] / self.total_weight, share, random),
+            lambda block: block.thin(block.weights[:, None] / self.total_weight, share),
             dtype=self.gram_dtype,
         )[0]
 
@@ -188,20 +180,6 @@ class Design:
 
     def _offsets(self, kernel: np.ndarray) -> np.ndarray:
         return np.einsum("j,jk->k", self.shift, kernel.astype(np.float64))
-
-
-def thin(weights: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
-    """An unbiased copy of `weights` in which only about `share` of the rows are not 0.
-
-    Heavy rows are the likeliest to stay.
-    """
-    importance = np.abs(weights).sum(1)
-    wanted = share * len(weights)
-    if wanted >= np.count_nonzero(importance):
-        return weights
-    chance = np.minimum(importance / importance.sum() * wanted, 1.0)
-    kept = random.random(len(weights)) < chance
-    return weights * np.divide(1.0, chance, out=np.zeros_like(chance), where=kept)[:, None]
 
 
 def _counts(chunk: Rows) -> np.ndarray:

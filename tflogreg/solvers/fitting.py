@@ -18,6 +18,7 @@ from tflogreg.solvers.preconditioner import Preconditioner
 from tflogreg.solvers.rows import feature_name
 from tflogreg.solvers.smoothing import HINGE_GAP, descend_in_stages, has_kink
 from tflogreg.solvers.solution import Fit, Penalty, Solution
+from tflogreg.solvers.threads import serial_blas
 
 MAX_ITER = 5000
 _NAMED_FEATURES = 5
@@ -80,7 +81,8 @@ def fit_path(
         objective = Objective(design, family, penalty)
         preconditioner = preconditioner or Preconditioner(objective)
         budget = Budget(max_iter or MAX_ITER, on_step)
-        point, failure = _minimize(objective, preconditioner, theta, tol, budget)
+        with serial_blas():
+            point, failure = _minimize(objective, preconditioner, theta, tol, budget)
         theta = point.theta
         yield _store(objective, point, failure, budget.spent)
 
@@ -107,7 +109,7 @@ def _minimize(
             f"Raise `max_iter`, or {advice}."
         )
     if may_separate:
-        features = separation.separating_features(objective, preconditioner, point, budget.limit)
+        features = separation.separating_features(objective, preconditioner, point, tol)
         if features is not None:
             return point, _separation_message(objective.design, features)
     if ending is Ending.ROUNDING:
@@ -159,8 +161,10 @@ def _store(objective: Objective, point: Point, failure: str | None, iterations: 
     terms = np.square(design.shift[:, None] * kernel.astype(np.float64)).sum(0)
     epsilon = float(tf.experimental.numpy.finfo(design.dtype).eps)
     noise = epsilon * math.sqrt(terms.max()) / 4
+    # Another pass is needed only if the rounding could show in the objective, which is flat here.
     error = np.abs(stored - objective.by_score(point.theta)).sum(1).max()
-    value = point.value if error < 1e-9 else objective.at(stored).value
+    is_flat = failure is None and not is_hinge and design.product_dtype == np.float32
+    value = point.value if error < (1e-5 if is_flat else 1e-9) else objective.at(stored).value
     excess = value - point.value + 0.1 * min(size, 1.0) * noise**2
     if failure is None and not excess <= (0.2 * HINGE_GAP if is_hinge else GOOD_ENOUGH) * size:
         failure = (

@@ -53,22 +53,29 @@ class QuasiNewton:
 
     def learn(self, before: Point, after: Point) -> None:
         """Remembers a step that was taken."""
-        pair = self._remember(before, after)
+        pair = self._pair(before, after)
         solved_gradient = self._solve(after.gradient)
-        solved = solved_gradient - self._solved_gradient
+        self._remember(pair, solved_gradient - self._solved_gradient)
         self._solved_gradient = solved_gradient
-        self._solved_changes.append(solved)
-        norm = pair.inverse * dot(pair.change, solved)
-        np.divide(1.0, norm, out=self.scale, where=norm > 1e-100)
 
-    def _remember(self, before: Point, after: Point) -> Pair:
+    def inherit(self, other: "QuasiNewton") -> None:
+        """Takes over the memory of a method that had another metric."""
+        for pair in other.pairs:
+            self._remember(pair)
+
+    def _pair(self, before: Point, after: Point) -> Pair:
         step, change = after.theta - before.theta, after.gradient - before.gradient
         product = dot(step, change)
         # Along a straight stretch of a hinge, the change is rounding noise.
         is_curved = product > 1e-8 * np.abs(dot(step, self.objective.steepest(before))) + 1e-200
-        inverse = np.divide(1.0, product, out=np.zeros_like(product), where=is_curved)
-        self.pairs.append(Pair(step, change, inverse))
-        return self.pairs[-1]
+        return Pair(step, change, np.divide(1, product, np.zeros_like(product), where=is_curved))
+
+    def _remember(self, pair: Pair, solved: np.ndarray | None = None) -> None:
+        solved = self._solve(pair.change) if solved is None else solved
+        self.pairs.append(pair)
+        self._solved_changes.append(solved)
+        norm = pair.inverse * dot(pair.change, solved)
+        np.divide(1.0, norm, out=self.scale, where=norm > 1e-100)
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
         # Nothing but the ridge curves along a common shift of all the scores: stay out of there.

@@ -4,6 +4,8 @@ It goes by slopes, which for a convex function say as much as values, and still 
 values differ by less than their rounding.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tflogreg.solvers.lbfgs import dot
@@ -11,6 +13,13 @@ from tflogreg.solvers.objective import Objective, Point
 
 _MAX_TRIALS = 40
 _FLAT = 0.8  # A length will do once the slope has shrunk to this share of the first.
+
+
+class Found(NamedTuple):
+    """A better point, and the share of each group's step that leads there."""
+
+    point: Point
+    lengths: np.ndarray
 
 
 def _slopes(objective: Objective, point: Point, step: np.ndarray, side: float) -> np.ndarray:
@@ -24,7 +33,7 @@ def _slopes(objective: Objective, point: Point, step: np.ndarray, side: float) -
         return np.nan_to_num(dot(gradient, step), nan=1e300, posinf=1e300, neginf=1e300)
 
 
-def search(objective: Objective, start: Point, step: np.ndarray, noise: float) -> Point | None:
+def search(objective: Objective, start: Point, step: np.ndarray, noise: float) -> Found | None:
     """A better point along `step`, or None if rounding hides it. Values are good to `noise`."""
     first = _slopes(objective, start, step, 1.0)
     descends = first < 0
@@ -46,7 +55,7 @@ def search(objective: Objective, start: Point, step: np.ndarray, noise: float) -
         too_far = descends & (slope > (slack if is_better else 0.0))
         too_short = descends & (slope < -slack) & (length < longest) & (high > 1.5 * length)
         if is_better and not too_far.any():
-            best = point
+            best = Found(point, length[:, 0])
         if not (too_far | too_short).any():
             break
         low, low_slope = np.where(too_short, length, low), np.where(too_short, slope, low_slope)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from tflogreg.solvers.blocks import symmetric
+from tflogreg.solvers.threads import blas_for
 
 
 class Matrix:
@@ -30,7 +31,8 @@ class Matrix:
             scaled = np.multiply(self._lower, root[:, None], order="F")
             scaled *= root
             np.fill_diagonal(scaled, 1.0 + damping)
-            cholesky, failed = potrf(scaled, lower=True, overwrite_a=True, clean=False)
+            with blas_for(self.size):
+                cholesky, failed = potrf(scaled, lower=True, overwrite_a=True, clean=False)
             if not failed:
                 break
         return cholesky, scale

@@ -6,21 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tflogreg.solvers.blocks import Block
-from tflogreg.solvers.design import thin
 from tflogreg.solvers.metrics import Diagonal, Matrix, Metric, assemble
 from tflogreg.solvers.objective import Objective
 
-Estimate = Callable[[np.ndarray, float], Metric]
-"""The loss's curvature, waiting for one score's ridge and a relative damping to be added."""
+Estimate = Callable[[np.ndarray, np.ndarray], Metric]
+"""The loss's curvature, waiting for one score's ridge and each group's relative damping to be added."""
 
 
 def hessian(objective: Objective, theta: np.ndarray, share: float = 1.0) -> np.ndarray:
     """The mean loss's Hessian by all the parameters of a coupled family, from a share of rows."""
     a, b = np.tril_indices(objective.num_scores)
-    random = np.random.default_rng(0)
 
     def weights(block: Block) -> np.ndarray:
-        return thin(objective.curvatures(block, theta, diagonal=False)[:, a, b], share, random)
+        return block.thin(objective.curvatures(block, theta, diagonal=False)[:, a, b], share)
 
     return assemble(objective.design.grams(weights, len(a)), objective.num_scores)
 
@@ -29,11 +27,10 @@ def score_hessians(
     objective: Objective, theta: np.ndarray, share: float, dtype: np.dtype
 ) -> list[np.ndarray]:
     """The lower triangle of each score's own block of the Hessian."""
-    random = np.random.default_rng(0)
 
     def weights(block: Block) -> np.ndarray:
         by_score = objective.curvatures(block, theta, diagonal=True).T
-        return np.column_stack([thin(column[:, None], share, random) for column in by_score])
+        return np.column_stack([block.thin(column[:, None], share) for column in by_score])
 
     return objective.design.grams(weights, objective.num_scores, dtype)
 
@@ -46,13 +43,15 @@ class _Dense(NamedTuple):
     share: float
     factor: float = 1.0
 
-    def __call__(self, ridge: np.ndarray, damping: float) -> Metric:
+    def __call__(self, ridge: np.ndarray, damping: np.ndarray) -> Metric:
         design = self.objective.design
         parts = []
-        for lower in self.lowers:
+        if len(self.lowers) != len(damping):
+            damping = np.full(len(self.lowers), damping.min())
+        for lower, relative in zip(self.lowers, damping, strict=True):
             diagonal = self.factor * lower.diagonal().astype(np.float64).reshape(-1, design.width)
             typical = _typical(diagonal, design.intercept)
-            extra = ridge + damping * (diagonal + typical)
+            extra = ridge + relative * (diagonal + typical)
             if self.share < 1.0:
                 # A sample can miss a rare feature: allow it the curvature of one sampled row.
                 extra += np.maximum(typical / (self.share * design.num_rows) - diagonal, 0.0)
@@ -78,11 +77,11 @@ def by_score(objective: Objective, theta: np.ndarray, share: float) -> Estimate:
 
 def shared(objective: Objective, theta: np.ndarray, share: float) -> Estimate:
     """One matrix for all the scores, from each row's mean curvature."""
-    design, random = objective.design, np.random.default_rng(0)
+    design = objective.design
 
     def weights(block: Block) -> np.ndarray:
         curvatures = objective.curvatures(block, theta, diagonal=True)
-        return thin(curvatures.mean(1, keepdims=True), share, random)
+        return block.thin(curvatures.mean(1, keepdims=True), share)
 
     return _Dense(objective, design.grams(weights, dtype=design.gram_dtype), share)
 
@@ -109,7 +108,7 @@ def diagonal(objective: Objective, theta: np.ndarray, share: float) -> Estimate:
     # A rare feature's curvature changes most with its few rows' scores: allow it one mean row's.
     variances += totals / objective.design.num_rows
 
-    def metric(ridge: np.ndarray, damping: float) -> Metric:
+    def metric(ridge: np.ndarray, damping: np.ndarray) -> Metric:
         return Metric([Diagonal(v + ridge, m) for v, m in zip(variances, means, strict=True)])
 
     return metric

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tflogreg.families import Family, MulticlassHinge, Softmax
+from tflogreg.families import Family, MarginLoss, MulticlassHinge, Softmax
 from tflogreg.solvers.blocks import Block
 from tflogreg.solvers.design import Design
 from tflogreg.solvers.solution import Penalty
@@ -36,12 +36,12 @@ def _curvature_diagonal(family: Family, labels: tf.Tensor, scores: tf.Tensor) ->
 
 
 @lru_cache(maxsize=256)
-def _traced(formula: Callable, family: Family, label_rank: int) -> Callable:
+def _traced(formula: Callable, family: Family, label_rank: int, dtype: np.dtype) -> Callable:
     """`formula` as a graph for any number of rows, so that no later fit traces it again."""
-    scores = tf.TensorSpec([None, family.num_scores], tf.float64)
+    scores = tf.TensorSpec([None, family.num_scores], dtype)
     labels = tf.TensorSpec([None], tf.int32)
     if label_rank == 2:
-        labels = tf.TensorSpec([None, family.num_classes], tf.float64)
+        labels = tf.TensorSpec([None, family.num_classes], dtype)
     function = tf.function(lambda y, z: formula(family, y, z), autograph=False)
     return function.get_concrete_function(labels, scores)
 
@@ -67,6 +67,7 @@ class Objective:
         groups = self.num_scores if family.separable else 1
         self.shape = groups, self.num_scores // groups * design.width
         self.has_l1 = bool(penalty.l1 or penalty.bias_l1)
+        self.has_margin = isinstance(getattr(family, "loss", None), MarginLoss)
         self.shifts_freely = isinstance(family, MulticlassHinge) or (
             isinstance(family, Softmax) and family.reference_class is None
         )
@@ -114,10 +115,12 @@ class Objective:
         return (curvature.T * (block.weights / self.design.total_weight)).T
 
     def _apply(self, formula: Callable, block: Block, theta: np.ndarray) -> list[np.ndarray]:
+        dtype, labels = self.design.product_dtype, block.labels
         with _TRACING:
-            function = _traced(formula, self.family, block.labels.ndim)
-        scores = block.scores(self.by_score(theta))
-        return [np.asarray(x) for x in function(tf.constant(block.labels), tf.constant(scores))]
+            function = _traced(formula, self.family, labels.ndim, dtype)
+        labels = labels.astype(dtype if labels.ndim == 2 else np.int32, copy=False)
+        scores = block.scores(self.by_score(theta)).astype(dtype, copy=False)
+        return [np.asarray(x) for x in function(tf.constant(labels), tf.constant(scores))]
 
     def steepest(self, point: Point) -> np.ndarray:
         """The smallest subgradient, which is 0 exactly at an optimum."""

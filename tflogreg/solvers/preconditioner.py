@@ -1,6 +1,6 @@
 """Chooses how good an estimate of the Hessian is worth its cost, and when to make a new one.
 
-The estimates form a ladder, from a diagonal to the exact Hessian. A fit starts on the highest rung
+The estimates form a ladder, from a diagonal to the exact Hessian. A fit starts on a rung
 that costs only a few passes. It climbs when it has spent about what the next rung costs and is
 still far from the end. Where the exact Hessian is cheap it is made at every step: that is Newton's
 method. Costs come from the shapes and not from a clock, so a fit can be repeated exactly.
@@ -18,16 +18,18 @@ MAX_EXACT_PARAMETERS = 4096
 _MAX_DENSE_WIDTH = 12288
 _MAX_MATRIX_BYTES = 2**29
 
-# In passes over the data.
-_FIRST_COST = 40.0
-_CHEAP = 4.0
+_MAX_FIRST_COST = 100.0
+_MOVED = 0.01  # The share by which the objective falls before the curvature counts as changed.
 
 
 class _Rung(NamedTuple):
     estimate: Callable[[Objective, np.ndarray, float], newton.Estimate]
     share: float
     cost: float
+    """In passes over the data."""
     exact: bool = False
+    cheap: bool = False
+    """Whether it can be made at every step."""
 
 
 def _ladder(objective: Objective) -> list[_Rung]:
@@ -36,18 +38,21 @@ def _ladder(objective: Objective) -> list[_Rung]:
     n, width, entries = design.num_rows, design.width, design.entries
     # Rough seconds on a small machine. Only their ratios matter.
     flop = design.gram_dtype.itemsize * 2.5e-12
-    an_entry = design.product_dtype.itemsize * (8e-11 + 1e-11 * k)
-    a_row = 1e-9 * width + flop * width**2
+    an_entry = design.product_dtype.itemsize * (1e-10 + 1e-11 * k)
+    a_row = 2e-9 * width + flop * width**2
     if design.is_sparse:
         an_entry, a_row = 1e-9 * (1 + k), 1e-7 + 1e-8 * (entries / n) ** 2
     a_pass = 1.5e-3 + entries * an_entry + 4e-8 * k * (n + width)
+    # Around kinks, steps are dearer and an old Hessian is worth less.
+    negligible = 0.04 if objective.has_l1 or objective.has_margin else 0.006
 
     def rung(estimate: Callable, rows: int, grams: int, parts: int, size: int) -> _Rung:
         rows = min(rows, n)
         a_gram = (3e-4 if design.is_sparse else 5e-5) + 5e-9 * (n + width**2) + rows * a_row
         seconds = grams * a_gram + parts * flop * size**3 / 2
         whole = estimate is (newton.by_score if objective.family.separable else newton.full)
-        return _Rung(estimate, rows / n, 0.7 + seconds / a_pass, whole and rows == n)
+        cheap = whole and seconds < max(0.8 * a_pass, negligible)
+        return _Rung(estimate, rows / n, 0.5 + seconds / a_pass, whole and rows == n, cheap)
 
     ladder = [_Rung(newton.diagonal, 1.0, 2.0)]
     if width > _MAX_DENSE_WIDTH:
@@ -71,40 +76,61 @@ class Preconditioner:
 
     def __init__(self, objective: Objective) -> None:
         self._ladder = _ladder(objective)
-        self._level = max(i for i, rung in enumerate(self._ladder) if rung.cost <= _FIRST_COST)
+        affordable = len(self._ladder) > 1 and self._ladder[1].cost <= _MAX_FIRST_COST
+        cheap = [level for level, rung in enumerate(self._ladder) if rung.cheap]
+        self._level = max([int(affordable), *cheap])
         self._estimate: newton.Estimate | None = None
-        self._value, self._age = np.inf, 0
+        self._value = np.inf  # The objective where the estimate was made.
+        self._age = self._steps = 0  # The steps since then, and since the last climb.
         self._least_damping = 1e-6 if objective.design.product_dtype == np.float32 else 1e-13
-        self._damping = self._least_damping
+        self._damping = np.full(objective.shape[0], self._least_damping)
 
     @property
     def is_exact(self) -> bool:
         """Whether `metric` is the Hessian at the current point."""
         return self._age == 0 and self._ladder[self._level].exact
 
+    @property
+    def is_newton(self) -> bool:
+        """Whether it is at every point."""
+        return self._ladder[self._level].exact and self._ladder[self._level].cheap
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether `metric` is the crudest estimate."""
+        return self._level == 0
+
     def begin(self, objective: Objective, point: Point) -> None:
         """Prepares `metric` for the first step of a fit."""
-        if self._estimate is None or self._ladder[self._level].cost <= _CHEAP:
+        if self._estimate is None or self._ladder[self._level].cheap:
             self._renew(objective, point, self._level)
         else:
             self._value, self._age = point.value, max(self._age, 1)
             self._factorize(objective)
 
+    def damp(self, lengths: np.ndarray) -> None:
+        """Lets later estimates hold back the groups whose step had to be cut, as Levenberg does.
+
+        A hinge needs it: with few rows near the margin, most directions look flat and aren't.
+        """
+        factors = np.select([lengths >= 1.0, lengths > 0.2], [0.1, 1.0], 1 / np.maximum(lengths, 1e-8))
+        self._damping = np.clip(self._damping * np.where(lengths, factors, 1.0), self._least_damping, 0.1)
+
     def advance(self, objective: Objective, point: Point, steps_left: float) -> bool:
         """Follows a step, given a guess at how many remain. Says whether `metric` changed."""
         self._age += 1
-        level = min(self._level + 1, len(self._ladder) - 1)
-        here, above = self._ladder[self._level], self._ladder[level]
-        has_moved = self._value - point.value > 3e-3 * point.value
-        if above.exact and above.cost <= _CHEAP:
-            pass
-        elif here.estimate is not newton.diagonal and here.cost <= _CHEAP and has_moved:
-            level = self._level
-        elif self._age < max(above.cost / 2, 3) or steps_left < above.cost + 3:
-            if not (here.estimate is newton.diagonal and has_moved and self._age >= 30):
-                return False
-            level = self._level
-        elif above.estimate is newton.diagonal and not (has_moved and self._age >= 10):
+        self._steps += 1
+        here = self._ladder[self._level]
+        above = min(self._level + 1, len(self._ladder) - 1)
+        cost = self._ladder[above].cost
+        has_moved = self._value - point.value > _MOVED * point.value
+        if here.cheap and (here.exact or has_moved):
+            level, self._steps = self._level, 0
+        elif above and self._steps >= max(cost / 3, 3) and steps_left >= cost + 3:
+            level, self._steps = above, 0
+        elif self.is_diagonal and has_moved and self._age >= max(self._steps / 2, 5):
+            level = 0
+        else:
             return False
         self._renew(objective, point, level)
         return True

@@ -38,7 +38,7 @@ def as_numbers(values: Any, argument: str) -> Any:
     if array.dtype.kind not in "OV":  # Mixed columns of a data frame, and bfloat16.
         raise ValueError(problem)
     try:
-        return array.astype(np.float64)
+        return array.astype(np.float64 if array.dtype == object else np.float32)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{problem} ({error})") from None
 
@@ -89,20 +89,19 @@ def _regroup(batches: Iterable[Rows]) -> Iterator[Rows]:
         for piece in range(pieces):
             start, stop = count * piece // pieces, count * (piece + 1) // pieces
             if waiting and fullness + (stop - start) / size > 1.0:
-                yield _join(waiting)
+                yield Rows(*map(join, zip(*waiting, strict=True)))
                 waiting, fullness = [], 0.0
             waiting.append(batch if pieces == 1 else batch.take(slice(start, stop)))
             fullness += (stop - start) / size
     if waiting:
-        yield _join(waiting)
+        yield Rows(*map(join, zip(*waiting, strict=True)))
 
 
-def _join(batches: list[Rows]) -> Rows:
-    if len(batches) == 1:
-        return batches[0]
-    features, labels, weights = zip(*batches, strict=True)
-    x = sparse.vstack(features, "csr") if sparse.issparse(features[0]) else np.concatenate(features)
-    return Rows(x, np.concatenate(labels), np.concatenate(weights))
+def join(parts: Sequence[Any]) -> Any:
+    """The rows of dense or sparse arrays, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
 
 
 def check_weights(weights: np.ndarray, first_row: int = 0) -> None:

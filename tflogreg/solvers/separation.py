@@ -7,7 +7,7 @@ out and fitted again: an optimum pulls them back, and a separating direction lea
 
 import numpy as np
 
-from tflogreg.families import MarginLoss
+from tflogreg.solvers import newton
 from tflogreg.solvers.blocks import Block
 from tflogreg.solvers.descent import Budget, Ending, descend, magnitude
 from tflogreg.solvers.objective import Objective, Point
@@ -15,12 +15,12 @@ from tflogreg.solvers.preconditioner import Preconditioner
 
 _PUSH = 1.25
 _MOVED = 0.03
+_MAX_STEPS = 5000
 
 
 def is_possible(objective: Objective) -> bool:
     """A penalty rules separation out, and so does a loss that reaches 0."""
-    is_margin = isinstance(getattr(objective.family, "loss", None), MarginLoss)
-    return not (objective.penalty.on_kernel or is_margin)
+    return not (objective.penalty.on_kernel or objective.has_margin)
 
 
 def tolerance(objective: Objective) -> float:
@@ -28,12 +28,26 @@ def tolerance(objective: Objective) -> float:
     return 1e-5 / objective.design.num_rows
 
 
+def _is_clearly_curved(objective: Objective, point: Point) -> bool:
+    """Whether a sample of the rows already shows that no direction is flat."""
+    design = objective.design
+    if (
+        not objective.family.separable
+        or design.width > 512
+        or design.sample_size == design.num_rows
+    ):
+        return False
+    share = design.sample_size / design.num_rows
+    lowers = newton.score_hessians(objective, point.theta, share, design.gram_dtype)
+    return all(np.linalg.eigvalsh(lower)[0] > 1e-4 for lower in lowers)
+
+
 def separating_features(
-    objective: Objective, preconditioner: Preconditioner, point: Point, max_iter: int
+    objective: Objective, preconditioner: Preconditioner, point: Point, tol: float
 ) -> np.ndarray | None:
     """The features along which the loss falls for ever, strongest first. None if there are none."""
-    design, tol = objective.design, tolerance(objective)
-    negligible = 1e3 * tol * magnitude(objective, point) * design.total_weight
+    design = objective.design
+    negligible = 1e3 * tolerance(objective) * magnitude(objective, point) * design.total_weight
     origin = np.zeros_like(point.theta)
 
     def saturated(block: Block) -> np.ndarray:
@@ -42,11 +56,11 @@ def separating_features(
         # In one-vs-one, most scores have no part in a row's loss.
         return is_faint & (objective.losses(block, origin)[1] != 0) if is_faint.any() else is_faint
 
+    if _is_clearly_curved(objective, point):
+        return None
     if not design.total(lambda block: (saturated(block).sum(),), objective.num_scores)[0]:
         return None
-    again = descend(objective, preconditioner, _PUSH * point.theta, tol, Budget(max_iter))
-    if again.ending is Ending.LIMIT:
-        again = descend(objective, preconditioner, again.point.theta, tol, Budget(1000))
+    again = descend(objective, preconditioner, _PUSH * point.theta, tol, Budget(_MAX_STEPS))
     drift = objective.by_score(again.point.theta - point.theta)
 
     def moved(block: Block) -> tuple[int]:

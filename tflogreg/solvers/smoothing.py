@@ -11,7 +11,7 @@ from tflogreg.solvers.objective import Objective
 from tflogreg.solvers.preconditioner import Preconditioner
 
 HINGE_GAP = 1e-3
-"""The fit ends provably this close to the optimum, both relatively and absolutely."""
+"""The fit ends this close to the optimum, both relatively and absolutely."""
 
 _FIRST, _LAST, _RATIO = 1.0, 1e-9, 0.25
 _NUDGE = 0.01
@@ -35,18 +35,24 @@ def descend_in_stages(
     tol: float,
     budget: Budget,
 ) -> Outcome:
-    """Like `descend`, which solves each stage."""
-    smoothing, previous = _FIRST, None
+    """Like `descend`, which solves each stage. It ends within `HINGE_GAP`, whatever `tol` is."""
+    smoothing, previous, is_last = _FIRST, None, False
     while True:
         stage = _smoothed(objective, smoothing)
-        smooth, ending = descend(stage, preconditioner, theta, tol, budget)
+        # More digits than the smoothing leaves are worth having only where they cost nothing.
+        stage_tol = min(tol, 1e-6) if preconditioner.is_newton else 1e-6 if is_last else 1e-4
+        smooth, ending = descend(stage, preconditioner, theta, stage_tol, budget)
         point = objective.at(smooth.theta)
+        if ending is not Ending.OPTIMUM:
+            return Outcome(point, ending)
         # The smoothed optimum is convex in the smoothing, so its tangent bounds the plain optimum.
         nudged = _smoothed(objective, smoothing * (1.0 + _NUDGE)).at(smooth.theta)
         bound = smooth.value + (smooth.value - nudged.value) / _NUDGE
-        allowed = 0.8 * HINGE_GAP * min(magnitude(objective, point), 1.0)
-        if ending is not Ending.OPTIMUM or point.value - bound <= allowed:
-            return Outcome(point, ending)
+        if point.value - bound <= 0.7 * HINGE_GAP * min(magnitude(objective, point), 1.0):
+            if is_last or stage_tol <= 1e-6:
+                return Outcome(point, ending)
+            theta, is_last = smooth.theta, True
+            continue
         if smoothing < _LAST:
             return Outcome(point, Ending.ROUNDING)
         theta = smooth.theta
@@ -54,4 +60,4 @@ def descend_in_stages(
             # The optimum moves in a straight line while the same rows are on the parabola.
             ahead = theta + _RATIO * (theta - previous)
             theta = np.where((ahead * theta > 0) | (objective.l1 == 0), ahead, 0.0)
-        smoothing, previous = smoothing * _RATIO, smooth.theta
+        smoothing, previous, is_last = smoothing * _RATIO, smooth.theta, False

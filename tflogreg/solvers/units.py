@@ -5,14 +5,15 @@ is left. Neither follows an outlier, a constant feature becomes exactly 0, and a
 mostly 0 stays so.
 """
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from tflogreg.solvers.blocks import aligned_empty, cached_slices, with_values
+from tflogreg.solvers.rows import join
 from tflogreg.solvers.spool import Spool
+from tflogreg.solvers.threads import in_parallel
 from tflogreg.solvers.workers import Workers
 
 _SAMPLE_ROWS = 256
@@ -23,9 +24,8 @@ def measure(spool: Spool, workers: Workers, center: bool) -> tuple[np.ndarray, n
     """Each feature's shift and scale, the same on every worker."""
     num_rows = sum(len(chunk.weights) for chunk in spool)
     stride = max(num_rows // _SAMPLE_ROWS, 1)
-    samples = [chunk.features[::stride].astype(np.float64) for chunk in spool]
-    is_sparse = sparse.issparse(samples[0])
-    sample = sparse.vstack(samples, "csr") if is_sparse else np.concatenate(samples)
+    sample = join([chunk.features[::stride].astype(np.float64) for chunk in spool])
+    is_sparse = sparse.issparse(sample)
 
     shift = _medians(sample) if center and num_rows else np.zeros(sample.shape[1])
     shift = workers.gather(shift)[workers.gather(num_rows).argmax()]
@@ -73,14 +73,9 @@ def _shifted(x: Any, shift: np.ndarray) -> Any:
 
 
 def standardize(
-    x: Any,
-    shift: np.ndarray,
-    scale: np.ndarray,
-    dtype: np.dtype,
-    intercept: bool,
-    run_all: Callable[..., Iterable[None]],
+    x: Any, shift: np.ndarray, scale: np.ndarray, dtype: np.dtype, intercept: bool
 ) -> Any:
-    """`(x - shift) / scale` as a block holds it. `run_all` is a `map`, perhaps over threads."""
+    """`(x - shift) / scale` as a block holds it."""
     if sparse.issparse(x):
         x = _shifted(x, shift)
         return with_values(x, x.data / scale[x.indices])
@@ -92,9 +87,13 @@ def standardize(
         exact = np.dtype(np.float64)
     offset, factor = shift.astype(exact), (1.0 / scale).astype(exact)
 
-    def fill(rows: slice) -> None:
-        np.multiply(x[rows] - offset, factor, out=out[rows, :width], casting="same_kind")
-        out[rows, width:] = 1.0
+    def fill(stretch: list[slice]) -> None:
+        for rows in stretch:
+            np.multiply(x[rows] - offset, factor, out=out[rows, :width], casting="same_kind")
+            out[rows, width:] = 1.0
 
-    list(run_all(fill, cached_slices(count, width)))
+    slices = list(cached_slices(count, width))
+    # Threads mostly share the cost of touching new memory, so each gets a long stretch of it.
+    stretches = [slices[start : start + 8] for start in range(0, len(slices), 8)]
+    list((in_parallel if len(stretches) > 1 else map)(fill, stretches))
     return out

@@ -1,0 +1,107 @@
+"""`solve`: sets the last layer of a Keras model to its exact optimum."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from tflogreg.solvers import batches, rows
+from tflogreg.solvers.compiled_loss import compiled_loss
+from tflogreg.solvers.design import Design
+from tflogreg.solvers.fitting import check_limits, fit
+from tflogreg.solvers.model_rows import ModelRows
+from tflogreg.solvers.solution import Fit, Penalty, Solution
+from tflogreg.solvers.workers import Workers
+
+
+def solve(
+    model: keras.Model,
+    x: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    class_weight: Mapping[int, float] | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    verbose: bool | int = False,
+) -> Solution:
+    """Sets the last linear layer to the minimiser of the compiled loss plus its regularisers.
+
+    The layers before it run once, in inference mode, and are left alone. If the result is not the
+    optimum, it is still stored, with a `ConvergenceWarning` that says why. After an error or an
+    interrupt the weights are as they were.
+
+    Args:
+        model: A factory's model, or any compiled model that ends in a `Dense` layer under a
+            cross-entropy or hinge loss.
+        x: Arrays, tensors, a SciPy sparse matrix, or a finite, batched `tf.data.Dataset` of
+            (inputs, labels) or (inputs, labels, weights). Under a multi-worker strategy, this
+            worker's shard.
+        y: The labels, as `fit` takes them, unless `x` is a dataset.
+        sample_weight: A weight for each row.
+        class_weight: A weight for each label, 1 if left out. It multiplies `sample_weight`.
+        tol: The relative gap to the optimal objective at which to stop. By default 1e-14, or 1e-7
+            for a float32 model on large dense data.
+        max_iter: The most steps to take, by default 5000.
+        verbose: Whether to show a progress bar.
+
+    >>> from tflogreg.models import logistic_regression
+    >>> model = logistic_regression(1, 2)
+    >>> solution = solve(model, np.arange(8.0)[:, None], [0, 0, 1, 0, 1, 0, 1, 1])
+    >>> solution.converged, round(solution.objective, 6)
+    (True, 0.528099)
+    """
+    compiled_loss(model)
+    check_limits(tol, max_iter)
+    in_scope = tf.distribute.has_strategy()
+    workers = Workers(tf.distribute.get_strategy() if in_scope else model.distribute_strategy)
+    with workers.failing_together():
+        data = ModelRows(model, x, y, sample_weight, class_weight)
+        if batches.is_stream(x):
+            memory = rows.STREAM_MEMORY
+        else:
+            memory = np.inf if data.is_view else rows.free_memory()
+        names = list(x.columns) if data.is_view and hasattr(x, "columns") else None
+        spool = rows.collect(data, memory, names)
+    design = Design(
+        spool,
+        intercept=data.head.use_bias,
+        center=not data.penalty.on_bias,
+        dtype=tf.as_dtype(data.head.variable_dtype).as_numpy_dtype,
+        feature_names=names,
+        workers=workers,
+        affine=data.affine,
+    )
+    # The solver divides by the sum of the weights, and Keras by what the reduction says.
+    divisors = {"sum": 1.0, "mean_with_sample_weight": design.total_weight}
+    divisor = divisors.get(data.loss.reduction, float(workers.sum(data.count)[0]))
+    factor = data.loss.factor * design.total_weight / divisor
+    penalty = Penalty(*(value / factor for value in dataclasses.astuple(data.penalty)))
+
+    with tqdm(desc="Solving", unit=" steps", disable=not verbose) as bar:
+
+        def on_step(value: float) -> None:
+            bar.set_postfix_str(f"objective {factor * value:.8g}", refresh=False)
+            bar.update()
+
+        result = fit(design, data.loss.family, penalty, tol=tol, max_iter=max_iter, on_step=on_step)
+    solution = dataclasses.replace(result.solution, objective=factor * result.solution.objective)
+    if not (np.isfinite(result.kernel).all() and np.isfinite(result.bias).all()):
+        raise ValueError(solution.message)
+    solution.warn()  # First, as the caller may have turned warnings into errors.
+    _assign(data.head, result)
+    return solution
+
+
+def _assign(head: keras.layers.Dense, result: Fit) -> None:
+    """Sets the kernel and the bias, or neither."""
+    before = head.get_weights()
+    try:
+        head.set_weights([result.kernel, result.bias][: len(before)])
+    except BaseException:
+        head.set_weights(before)
+        raise
