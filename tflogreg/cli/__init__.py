@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from tflogreg.cli import common, sweep
+from tflogreg.cli import common, compare, sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,6 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     sweep.add_command(commands)
+    compare.add_command(commands)
     arguments = parser.parse_args(argv)
     try:
         common.start_xla_quietly()

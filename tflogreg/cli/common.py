@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
@@ -34,7 +34,7 @@ def add_list(
     parser.add_argument(flag, type=values, nargs="+", action="extend", metavar="X", help=text)
 
 
-def flattened(words: list[list[Any]]) -> list[Any]:
+def flattened(words: Iterable[Iterable[Any]]) -> list[Any]:
     return [value for word in words for value in word]
 
 
