@@ -20,7 +20,7 @@ from benchmarks.measure import medians, peak_memory, print_table, timed
 from tflogreg import datasets, experiments
 
 _RELOAD = """
-import sys, keras, tflogreg
+import sys, keras, tflogreg.datasets
 data = tflogreg.datasets.load(sys.argv[2])
 scores = keras.models.load_model(sys.argv[1]).predict(data.x_test, verbose=0)
 print((scores.argmax(axis=1) == data.y_test).mean())
