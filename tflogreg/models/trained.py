@@ -27,7 +27,7 @@ def head_of(model: keras.Model) -> LinearHead:
     return layer
 
 
-def predict_proba(model: keras.Model, x: Any, batch_size: int = 256) -> np.ndarray:
+def predict_proba(model: keras.Model, x: Any, batch_size: int = 512) -> np.ndarray:
     """Each row's probabilities: a column a class (two for two classes), or a label if multi-label.
 
     The largest is always that of `predict_classes`. One-vs-one and SVM models have none, and raise.
@@ -36,7 +36,7 @@ def predict_proba(model: keras.Model, x: Any, batch_size: int = 256) -> np.ndarr
     return to_probabilities(_scores(model, x, batch_size)).numpy()
 
 
-def predict_classes(model: keras.Model, x: Any, batch_size: int = 256) -> np.ndarray:
+def predict_classes(model: keras.Model, x: Any, batch_size: int = 512) -> np.ndarray:
     """Each row's class index, or its 0/1 labels if multi-label; -1 or +1 for signed labels."""
     head = head_of(model)
     classes = head.family.classes(_scores(model, x, batch_size)).numpy()
@@ -49,9 +49,9 @@ def _scores(model: keras.Model, x: Any, batch_size: int) -> tf.Tensor:
         scores = model.predict(x, batch_size=batch_size, verbose=0)
     else:
         # Not `predict`, which rounds float64 arrays to float32 and takes 50 ms to start.
-        parts = [model.predict_on_batch(batch) for batch in batches(x, batch_size)]
+        parts = [model(batch, training=False) for batch in batches(x, batch_size)]
         head = head_of(model)
-        scores = np.concatenate(parts) if parts else tf.zeros((0, head.units), head.compute_dtype)
+        scores = tf.concat(parts, 0) if parts else tf.zeros((0, head.units), head.compute_dtype)
     scores = widened(scores)
     if len(undefined := np.argwhere(np.isnan(scores))):
         raise ValueError(
