@@ -9,6 +9,7 @@ that compile time and peak memory count.
 import argparse
 import functools
 import itertools
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -66,7 +67,11 @@ def reading(folder):
 
 def fit(folder, steps_per_execution):
     data = datasets.load(folder)
-    ours, result = timed(lambda: experiments.sweep(data, progress=False))
+    # Each sweep traces and compiles anew.
+    times, results = zip(
+        *(timed(lambda: experiments.sweep(data, progress=False)) for _ in range(3)), strict=True
+    )
+    ours, result = statistics.median(times), results[0]
     theirs, best = timed(lambda: max(keras_loop(data, steps_per_execution)))
     print_table(
         ["Training and scoring 80 runs", "Time", "Test accuracy of the chosen run", "Ratio"],

@@ -16,9 +16,11 @@ class InvalidArgument(tf.errors.InvalidArgumentError, ValueError):
     being traced, so code written for it may catch either.
     """
 
-    def __init__(self, *args: Any) -> None:
-        # Keras re-raises errors with a message alone, TensorFlow with a node and an op before it.
-        super().__init__(*((None, None, *args) if len(args) == 1 else args))
+    def __init__(self, node_def: Any, op: Any = None, message: Any = None, *args: Any) -> None:
+        # AutoGraph keeps an error's type only under these names. Keras passes a message alone.
+        if message is None:
+            node_def, message = None, node_def
+        super().__init__(node_def, op, message, *args)
 
     def __str__(self) -> str:
         return self.message
@@ -57,6 +59,11 @@ def guard(x: tf.Tensor, condition: tf.Tensor, message: str, *shapes: Any) -> tf.
     data = [f"{message} Received:", *shapes]
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=data, summarize=8)]):
         return tf.identity(x)
+
+
+def as_dtype(x: Any, dtype: tf.DType) -> tf.Tensor:
+    """`x` as a tensor of `dtype`. `tf.cast` alone would round a Python float to float32 first."""
+    return tf.cast(tf.convert_to_tensor(x, dtype_hint=dtype), dtype)
 
 
 def nan_unless(valid: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

@@ -71,7 +71,7 @@ def combine(
 ) -> tuple[tf.Tensor | None, tf.Tensor | None]:
     """The weights, 0 where masked, and the mask, both in the shape of `like` or `None`."""
     if weights is not None:
-        weights = spread(tf.cast(tf.convert_to_tensor(weights, dtype_hint=dtype), dtype), like)
+        weights = spread(checks.as_dtype(weights, dtype), like)
     if mask is not None:
         mask = tf.cast(spread(mask, like), dtype)
         weights = mask if weights is None else tf.math.multiply_no_nan(weights, mask)

@@ -13,7 +13,7 @@ from tflogreg import arguments, families, solvers
 from tflogreg.estimators.base import ConvergenceWarning, Table
 from tflogreg.estimators.logistic import Logistic
 
-_FOLD_TOL = 1e-7  # Closer to the optimum than this, held-out scores no longer move.
+_FOLD_TOL = 1e-6  # Closer to the optimum than this, held-out scores no longer move.
 
 
 class LogisticRegressionCV(Logistic):

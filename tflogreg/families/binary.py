@@ -62,7 +62,9 @@ class Logit(BinaryLoss):
 
     def values(self, z: tf.Tensor) -> Pair:
         shared = log1p_unit(_odds_of_less_likely(z))
-        return shared - tf.minimum(z, 0.0), shared + tf.maximum(z, 0.0)
+        # Autodiff follows the first argument of a tie; at 0 every term takes the side z > 0.
+        zero = tf.constant(0, z.dtype)
+        return shared - tf.minimum(zero, z), shared + tf.maximum(z, zero)
 
     def gradients(self, z: tf.Tensor) -> Pair:
         positive, negative = self.probabilities(z)

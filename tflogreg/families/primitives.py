@@ -9,7 +9,7 @@ import tensorflow as tf
 from tflogreg.checks import inside_xla
 
 # XLA's reductions spend most of their time between rows when the rows are this short.
-_SHORT_ROW = 12
+_SHORT_ROW = 16
 
 # log1p(x) / x on [0, 1], to float32 precision.
 _LOG1P_RATIO = (
@@ -24,12 +24,13 @@ def width(x: tf.Tensor) -> int | tf.Tensor:
     return tf.shape(x)[-1] if x.shape[-1] is None else x.shape[-1]
 
 
-def _unrolled(x: tf.Tensor) -> bool:
+def has_short_rows(x: tf.Tensor) -> bool:
+    """Whether the reductions below go column by column."""
     return 0 < (x.shape[-1] or 0) <= _SHORT_ROW and inside_xla()
 
 
 def _reduce_rows(x: tf.Tensor, reduce: Callable, combine: Callable) -> tf.Tensor:
-    if _unrolled(x):
+    if has_short_rows(x):
         return functools.reduce(combine, tf.split(x, x.shape[-1], axis=-1))
     return reduce(x, axis=-1, keepdims=True)
 
@@ -44,11 +45,6 @@ def row_max(x: tf.Tensor) -> tf.Tensor:
     return _reduce_rows(x, tf.reduce_max, tf.maximum)
 
 
-def row_min(x: tf.Tensor) -> tf.Tensor:
-    """The minimum over the last axis, which is kept."""
-    return _reduce_rows(x, tf.reduce_min, tf.minimum)
-
-
 def row_marks(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     """True at one index of each row of `x`."""
     return tf.equal(tf.expand_dims(tf.cast(indices, tf.int32), -1), tf.range(width(x)))
@@ -56,8 +52,6 @@ def row_marks(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
 
 def row_pick(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     """One entry of each row, with the last axis kept. The indices broadcast against the rows."""
-    if _unrolled(x):
-        return row_sum(tf.where(row_marks(x, indices), x, tf.constant(0, x.dtype)))
     if not indices.shape.is_compatible_with(x.shape[:-1]):
         indices = tf.broadcast_to(indices, tf.shape(x)[:-1])
     return tf.gather(x, tf.expand_dims(indices, -1), batch_dims=indices.shape.rank)

@@ -7,7 +7,9 @@ from typing import ClassVar, NamedTuple
 import tensorflow as tf
 
 from tflogreg.families.base import Family
-from tflogreg.families.primitives import row_marks, row_max, row_pick, row_sum
+from tflogreg.families.primitives import has_short_rows, row_marks, row_max, row_pick, row_sum
+
+_LIFT = 2.0**60
 
 
 class Summary(NamedTuple):
@@ -30,17 +32,30 @@ def _shift(scores: tf.Tensor, peak: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.equal(scores, math.inf), tf.constant(0, scores.dtype), scores - peak)
 
 
-def _rest(exponentials: tf.Tensor) -> tf.Tensor:
+def _lifted_exp(shifted: tf.Tensor) -> tf.Tensor:
+    # TensorFlow flushes subnormal numbers to 0, but many of them can add up to a normal one.
+    root = tf.exp(0.5 * shifted)
+    return root * (root * _LIFT)
+
+
+def _rest(shifted: tf.Tensor) -> tf.Tensor:
     # Below 1.5, every term but the peak's is under 0.5, so `min(e, 1 - e)` drops just the peak.
-    total = row_sum(exponentials)
-    without_peak = row_sum(tf.minimum(exponentials, 1.0 - exponentials))
+    lifted = _lifted_exp(shifted)
+    total = row_sum(lifted) / _LIFT
+    without_peak = row_sum(tf.minimum(lifted, _LIFT - lifted)) / _LIFT
     return tf.where(total < 1.5, without_peak, total - 1.0)
+
+
+def _fastest_form(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+    if labels.dtype.is_integer and has_short_rows(scores):
+        return tf.cast(row_marks(scores, labels), scores.dtype)
+    return labels
 
 
 def log_softmax(scores: tf.Tensor) -> tf.Tensor:
     """The log-probabilities along the last axis."""
     shifted = _shift(scores, _peak(scores))
-    return shifted - tf.math.log1p(_rest(tf.exp(shifted)))
+    return shifted - tf.math.log1p(_rest(shifted))
 
 
 def softmax(scores: tf.Tensor) -> tf.Tensor:
@@ -57,17 +72,20 @@ def center(probabilities: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
     return direction - row_sum(tf.math.multiply_no_nan(direction, probabilities))
 
 
-def value(labels: tf.Tensor, scores: tf.Tensor) -> tuple[tf.Tensor, Summary]:
+def value(
+    labels: tf.Tensor, scores: tf.Tensor, label_sum: tf.Tensor | None = None
+) -> tuple[tf.Tensor, Summary]:
     """The loss `-Σ y log softmax(z)`, for class indices or for any non-negative `y`."""
+    labels = _fastest_form(labels, scores)
     peak = _peak(scores)
     shifted = _shift(scores, peak)
     if labels.dtype.is_floating:
-        rest = _rest(tf.exp(shifted))
-        label_term = row_sum(labels)
+        rest = _rest(shifted)
+        label_term = row_sum(labels) if label_sum is None else label_sum
         loss = label_term * tf.math.log1p(rest) - row_sum(tf.math.multiply_no_nan(shifted, labels))
     else:
         zero = tf.constant(0, scores.dtype)
-        others = row_sum(tf.where(row_marks(scores, labels), zero, tf.exp(shifted)))
+        others = row_sum(tf.where(row_marks(scores, labels), zero, _lifted_exp(shifted))) / _LIFT
         own = _shift(row_pick(scores, labels), peak)
         own_minus_one = tf.exp(own) - 1.0
         rest = tf.maximum(others + own_minus_one, zero)
@@ -83,7 +101,8 @@ def gradient(
 
     `scale` has one value a row. Where it is 0, so is the result, whatever the row holds.
     """
-    exponentials = tf.exp(_shift(scores, summary.peak))
+    labels = _fastest_form(labels, scores)
+    exponentials = _lifted_exp(_shift(scores, summary.peak)) / _LIFT
     if labels.dtype.is_floating:
         numerator = summary.label_term * exponentials - labels - labels * summary.rest
     else:

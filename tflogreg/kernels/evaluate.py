@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tflogreg import checks, shapes
-from tflogreg.kernels import passes
+from tflogreg.families.primitives import width
+from tflogreg.kernels import passes, routes
 from tflogreg.kernels.formulas import Formula
 from tflogreg.kernels.gradients import with_gradient
 
@@ -46,7 +47,7 @@ class Losses(NamedTuple):
         [values] = with_gradient(
             {"values": self.values},
             lambda inputs: [inputs["values"] * factor],
-            lambda upstream, *_: {"values": tf.math.multiply_no_nan(factor, upstream)},
+            lambda upstream, _: {"values": tf.math.multiply_no_nan(factor, upstream)},
         )
         return self._replace(values=values)
 
@@ -71,12 +72,14 @@ def evaluate(
     shared = {}
     for name, parameter in parameters.items():
         if parameter is not None:
-            parameter = tf.cast(tf.convert_to_tensor(parameter, dtype_hint=dtype), dtype)
-            if parameter.shape.rank == 0 or (parameter.shape.rank == 1 and not as_column):
+            parameter = checks.as_dtype(parameter, dtype)
+            if parameter.shape.rank == 0:
                 shared[name] = parameter
+            elif parameter.shape.rank == 1 and not as_column:
+                shared[name] = tf.broadcast_to(parameter, [width(scores)])
             else:
                 by_row[name] = as_matrix(tf.broadcast_to(parameter, shapes.of(scores)))
-    values, valid = passes.losses(formula, by_row, shared)
+    values, valid = passes.losses(formula, by_row, shared, routes.runner(scores.shape))
     if as_column or scores.shape.rank != 2:
         values, valid = (shapes.like(x, scores, per_row=formula.per_row) for x in (values, valid))
     return Losses(values, (Check(valid, message, labels),))

@@ -1,17 +1,25 @@
 """Adapters from the labels that users pass to the mathematics of the families."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tflogreg import checks
 from tflogreg import labels as label_kinds
 from tflogreg.families import BinaryLoss, Family, softmax
-from tflogreg.families.primitives import row_marks, row_min, row_sum, width
+from tflogreg.families.primitives import row_marks, row_sum, width
 from tflogreg.kernels.gradients import Tensors
+
+
+class Targets(NamedTuple):
+    """Labels in the form that a family takes, and which of the given ones were valid."""
+
+    labels: Any
+    valid: tf.Tensor
 
 
 class Formula(ABC):
@@ -26,22 +34,33 @@ class Formula(ABC):
         return True
 
     @abstractmethod
-    def targets(self, operands: Tensors, scores: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        """What the methods below take as labels, and which losses have valid labels."""
+    def targets(self, operands: Tensors, scores: tf.Tensor) -> Targets:
+        """The labels as the methods below take them."""
 
     @abstractmethod
-    def value(self, targets: Any, scores: tf.Tensor) -> tuple[tf.Tensor, Sequence[tf.Tensor]]:
-        """The losses, and any sums by row that `gradient` can reuse."""
+    def value(self, targets: Targets, scores: tf.Tensor) -> Sequence[tf.Tensor]:
+        """The losses, which of them have valid labels, and any sums that `gradient` can reuse."""
 
     @abstractmethod
     def gradient(
-        self, targets: Any, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor
+        self, targets: Targets, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor
     ) -> tf.Tensor:
         """The gradient times `scale`, and 0 where that is 0."""
 
     @abstractmethod
-    def curvature_product(self, targets: Any, scores: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
+    def curvature_product(
+        self, targets: Targets, scores: tf.Tensor, direction: tf.Tensor
+    ) -> tf.Tensor:
         """Each row's Hessian times its direction."""
+
+    def operand_gradients(
+        self, operands: Tensors, scores: tf.Tensor, scale: tf.Tensor, direction: tf.Tensor | None
+    ) -> Tensors:
+        """The gradients of `scale · loss` for the labels and parameters, before broadcasting.
+
+        With a `direction`, those of its derivative along that direction in the scores.
+        """
+        return {}
 
 
 def _smoothed(labels: tf.Tensor, operands: Tensors, num_classes: int | tf.Tensor) -> tf.Tensor:
@@ -49,6 +68,19 @@ def _smoothed(labels: tf.Tensor, operands: Tensors, num_classes: int | tf.Tensor
         return labels
     smoothing = operands["smoothing"]
     return labels * (1.0 - smoothing) + smoothing / tf.cast(num_classes, labels.dtype)
+
+
+def _before_smoothing(
+    gradient: tf.Tensor, labels: tf.Tensor, operands: Tensors, num_classes: int | tf.Tensor
+) -> Tensors:
+    """The gradients for labels and smoothing, from the one for the smoothed labels."""
+    if "smoothing" not in operands:
+        return {"labels": gradient}
+    uniform = 1.0 / tf.cast(num_classes, labels.dtype)
+    return {
+        "labels": gradient * (1.0 - operands["smoothing"]),
+        "smoothing": tf.math.multiply_no_nan(uniform - labels, gradient),
+    }
 
 
 @dataclass(frozen=True)
@@ -65,35 +97,54 @@ class BinaryFormula(Formula):
     def per_row(self) -> bool:
         return self.averaged
 
-    def targets(self, operands: Tensors, scores: tf.Tensor) -> tuple[Any, tf.Tensor]:
+    def targets(self, operands: Tensors, scores: tf.Tensor) -> Targets:
         labels = tf.cast(operands["labels"], scores.dtype)
-        # Negative outside the valid labels. A minimum of floats is faster than one of booleans.
-        room = labels * (1.0 - labels)
-        room = -tf.abs(room) if self.hard else room
-        room = tf.squeeze(row_min(room), -1) if self.averaged else room
-        valid = room >= (0.0 if self.hard else -checks.ROUNDING_SLACK)
+        valid = (labels == 0.0) | (labels == 1.0) if self.hard else checks.in_unit_interval(labels)
         labels = _smoothed(labels, operands, 2)
         positive = labels * operands["pos_weight"] if "pos_weight" in operands else labels
-        return (positive, 1.0 - labels), valid
+        return Targets((positive, 1.0 - labels), valid)
 
-    def value(self, targets: Any, scores: tf.Tensor) -> tuple[tf.Tensor, Sequence[tf.Tensor]]:
-        losses = self.loss.value(targets[0], targets[1], scores)
-        if self.averaged:
-            losses = self._per_column(tf.squeeze(row_sum(losses), -1), scores)
-        return losses, ()
+    def value(self, targets: Targets, scores: tf.Tensor) -> Sequence[tf.Tensor]:
+        positive, negative = targets.labels
+        losses = self.loss.value(positive, negative, scores)
+        if not self.averaged:
+            return losses, targets.valid
+        # No loss is -inf, so that mark carries an invalid label through the sum at no cost.
+        marked = tf.where(targets.valid, losses, tf.constant(-math.inf, losses.dtype))
+        means = self._per_column(tf.squeeze(row_sum(marked), -1), scores)
+        return means, means != -math.inf
 
     def gradient(
-        self, targets: Any, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor
+        self, targets: Targets, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor
     ) -> tf.Tensor:
-        gradient = self.loss.gradient(targets[0], targets[1], scores)
+        positive, negative = targets.labels
+        gradient = self.loss.gradient(positive, negative, scores)
         return tf.math.multiply_no_nan(gradient, self._per_column(scale, scores))
 
-    def curvature_product(self, targets: Any, scores: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
-        curvature = self.loss.curvature(targets[0], targets[1], scores)
+    def curvature_product(
+        self, targets: Targets, scores: tf.Tensor, direction: tf.Tensor
+    ) -> tf.Tensor:
+        positive, negative = targets.labels
+        curvature = self.loss.curvature(positive, negative, scores)
         return self._per_column(curvature * direction, scores)
 
+    def operand_gradients(
+        self, operands: Tensors, scores: tf.Tensor, scale: tf.Tensor, direction: tf.Tensor | None
+    ) -> Tensors:
+        scale = self._per_column(scale if direction is None else scale * direction, scores)
+        sides = self.loss.values(scores) if direction is None else self.loss.gradients(scores)
+        positive, negative = (tf.math.multiply_no_nan(side, scale) for side in sides)
+        labels = tf.cast(operands["labels"], scores.dtype)
+        found = {}
+        if "pos_weight" in operands:
+            found["pos_weight"] = tf.math.multiply_no_nan(positive, _smoothed(labels, operands, 2))
+            positive *= operands["pos_weight"]
+        return found | _before_smoothing(positive - negative, labels, operands, 2)
+
     def _per_column(self, x: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        return x / tf.cast(tf.maximum(width(scores), 1), x.dtype) if self.averaged else x
+        if not self.averaged or scores.shape[-1] == 1:
+            return x
+        return tf.math.divide_no_nan(x, tf.cast(width(scores), x.dtype))
 
 
 @dataclass(frozen=True)
@@ -102,26 +153,49 @@ class SoftmaxFormula(Formula):
 
     sparse: bool = False
 
-    def targets(self, operands: Tensors, scores: tf.Tensor) -> tuple[Any, tf.Tensor]:
+    def targets(self, operands: Tensors, scores: tf.Tensor) -> Targets:
         if self.sparse:
             labels, valid = checks.class_indices(operands["labels"], width(scores))
             if "smoothing" in operands:
                 labels = tf.cast(row_marks(scores, labels), scores.dtype)
         else:
             labels = tf.cast(operands["labels"], scores.dtype)
-            valid = tf.squeeze(row_min(labels), -1) >= -checks.ROUNDING_SLACK
-        return _smoothed(labels, operands, width(scores)), valid
+            valid = labels >= -checks.ROUNDING_SLACK
+        return Targets(_smoothed(labels, operands, width(scores)), valid)
 
-    def value(self, targets: Any, scores: tf.Tensor) -> tuple[tf.Tensor, Sequence[tf.Tensor]]:
-        return softmax.value(targets, scores)
+    def value(self, targets: Targets, scores: tf.Tensor) -> Sequence[tf.Tensor]:
+        if self.sparse:
+            losses, summary = softmax.value(targets.labels, scores)
+            return losses, targets.valid, *summary
+        # A NaN that the logits didn't cause carries an invalid label through the sum at no cost.
+        marked = checks.nan_unless(targets.valid, targets.labels)
+        losses, summary = softmax.value(marked, scores, label_sum=row_sum(targets.labels))
+        valid = ~tf.math.is_nan(losses) | tf.math.is_nan(tf.squeeze(summary.rest, -1))
+        return losses, valid, *summary
 
     def gradient(
-        self, targets: Any, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor
+        self, targets: Targets, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor
     ) -> tf.Tensor:
-        return softmax.gradient(targets, scores, softmax.Summary(*summary), scale)
+        return softmax.gradient(targets.labels, scores, softmax.Summary(*summary), scale)
 
-    def curvature_product(self, targets: Any, scores: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
-        return softmax.curvature_product(targets, scores, direction)
+    def curvature_product(
+        self, targets: Targets, scores: tf.Tensor, direction: tf.Tensor
+    ) -> tf.Tensor:
+        return softmax.curvature_product(targets.labels, scores, direction)
+
+    def operand_gradients(
+        self, operands: Tensors, scores: tf.Tensor, scale: tf.Tensor, direction: tf.Tensor | None
+    ) -> Tensors:
+        if direction is None:
+            slope = softmax.log_softmax(scores)
+        else:
+            slope = softmax.center(softmax.softmax(scores), direction)
+        labels = row_marks(scores, operands["labels"]) if self.sparse else operands["labels"]
+        gradient = -tf.math.multiply_no_nan(slope, scale)
+        found = _before_smoothing(gradient, tf.cast(labels, scores.dtype), operands, width(scores))
+        if self.sparse:
+            del found["labels"]
+        return found
 
 
 @dataclass(frozen=True)
@@ -131,16 +205,18 @@ class FamilyFormula(Formula):
     family: Family
     kind: str
 
-    def targets(self, operands: Tensors, scores: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        return label_kinds.decode(self.family, self.kind, operands["labels"], scores)
+    def targets(self, operands: Tensors, scores: tf.Tensor) -> Targets:
+        return Targets(*label_kinds.decode(self.family, self.kind, operands["labels"], scores))
 
-    def value(self, targets: Any, scores: tf.Tensor) -> tuple[tf.Tensor, Sequence[tf.Tensor]]:
-        return self.family.value(targets, scores), ()
+    def value(self, targets: Targets, scores: tf.Tensor) -> Sequence[tf.Tensor]:
+        return self.family.value(targets.labels, scores), targets.valid
 
     def gradient(
-        self, targets: Any, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor
+        self, targets: Targets, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor
     ) -> tf.Tensor:
-        return tf.math.multiply_no_nan(self.family.gradient(targets, scores), scale)
+        return tf.math.multiply_no_nan(self.family.gradient(targets.labels, scores), scale)
 
-    def curvature_product(self, targets: Any, scores: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
-        return self.family.curvature_product(targets, scores, direction)
+    def curvature_product(
+        self, targets: Targets, scores: tf.Tensor, direction: tf.Tensor
+    ) -> tf.Tensor:
+        return self.family.curvature_product(targets.labels, scores, direction)

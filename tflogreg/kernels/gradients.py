@@ -1,7 +1,7 @@
 """Attaching a hand-written gradient to a computation."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -12,54 +12,57 @@ from tensorflow.python.eager import forwardprop_util, record
 Tensors = dict[str, tf.Tensor]
 
 
+class Saved(NamedTuple):
+    """What a backward pass may use. Anything it takes from a closure may be of another graph."""
+
+    inputs: Tensors
+    outputs: Sequence[tf.Tensor]
+    """The forward pass's outputs after the first."""
+    wanted: list[str]
+    """The names of the inputs that need a gradient."""
+
+
 def with_gradient(
     inputs: Tensors,
     forward: Callable[[Tensors], Sequence[tf.Tensor]],
-    backward: Callable[[tf.Tensor, Sequence[tf.Tensor], list[str]], Tensors],
+    backward: Callable[[tf.Tensor, Saved], Tensors],
 ) -> list[tf.Tensor]:
-    """`forward(inputs)`, of which the first output is differentiable.
+    """`forward(inputs)`, of which the first output has the gradients `backward(upstream, saved)`.
 
-    Its gradients are `backward(upstream, other outputs, names of the inputs that need one)`.
-    Autodiff never looks inside `forward`, but it does follow `backward`.
+    Autodiff never looks inside `forward`, but it does follow `backward`. That must not open a tape
+    of its own, which would record nothing in forward mode.
     """
-    # A graph can be differentiated long after it is built, and drops unused gradients by itself.
-    eager = tf.executing_eagerly()
-    wanted = [n for n, x in inputs.items() if x.dtype.is_floating and (not eager or is_watched(x))]
-    outputs: list[tf.Tensor] = []
+    floats = [name for name, x in inputs.items() if x.dtype.is_floating]
+    # Forward mode differentiates a backward pass by its upstream, under a tape that is hidden.
+    followed = [name for name in floats if name == "upstream" or is_watched(inputs[name])]
 
-    def gradients(upstream: tf.Tensor) -> list[tf.Tensor]:
-        found = backward(tf.convert_to_tensor(upstream), others, wanted)
-        return [found[name] for name in wanted]
+    def gradients_of(names: list[str]) -> Callable:
+        def gradients(upstream: tf.Tensor) -> list[tf.Tensor | None]:
+            found = backward(tf.convert_to_tensor(upstream), Saved(local, others, names))
+            return [found.get(name) for name in names]
 
-    if eager:
+        return gradients
+
+    if tf.executing_eagerly():
+        local = inputs
         with record.stop_recording():
             result, *others = forward(inputs)
-        if wanted:
-            record.record_operation("tflogreg", [result], [inputs[n] for n in wanted], gradients)
-        return [result, *others]
-
-    @tf.custom_gradient
-    def attach(*_: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        return tf.identity(outputs[0]), gradients
-
-    with record.stop_recording():
-        outputs += forward({n: tf.stop_gradient(x) if n in wanted else x for n, x in inputs.items()})
-    others = outputs[1:]
-    return [attach(*(inputs[name] for name in wanted)), *others]
+    else:
+        graph = tf.compat.v1.get_default_graph()
+        local = {
+            name: x if tf.is_symbolic_tensor(x) and x.graph is graph else tf.identity(x)
+            for name, x in inputs.items()
+        }
+        with record.stop_recording():
+            raw, *others = forward({**local, **{n: tf.stop_gradient(local[n]) for n in floats}})
+            # For when the finished graph is differentiated, by inputs that nothing watches now.
+            attach = tf.custom_gradient(lambda *_: (raw, gradients_of(floats)))
+            result = attach(*(local[name] for name in floats))
+    sources = [local[name] for name in followed]
+    record.record_operation("tflogreg", [result], sources, gradients_of(followed))
+    return [result, *others]
 
 
 def is_watched(x: tf.Tensor) -> bool:
     """Whether a tape or a forward accumulator is following `x` at this moment."""
     return record.should_record_backprop([x]) or bool(forwardprop_util.pack_tangents([x]).tangents)
-
-
-def pull_back(
-    function: Callable[[Tensors], tf.Tensor], inputs: Tensors, names: Sequence[str], upstream: Any
-) -> Tensors:
-    """The gradients of `function` for the named inputs, by autodiff."""
-    # Copies keep the inputs apart where two are the same tensor, or one derives from another.
-    watched = {name: tf.identity(inputs[name]) for name in names}
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(watched)
-        result = function({**inputs, **watched})
-    return tape.gradient(result, watched, upstream, unconnected_gradients="zero")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tflogreg.kernels import passes
 from tflogreg.kernels.formulas import SoftmaxFormula
-from tflogreg.kernels.gradients import Tensors, is_watched, pull_back, with_gradient
+from tflogreg.kernels.gradients import Saved, Tensors, is_watched, with_gradient
 
 _FORMULA = SoftmaxFormula(sparse=True)
 _LINEAR = ("features", "kernel", "bias")
@@ -29,37 +29,31 @@ def total_loss(tensors: Tensors) -> tf.Tensor:
     # Taking the gradients on the way saves computing the logits again, but only if they are wanted.
     early = tuple(name for name in _LINEAR if is_watched(tensors[name]))
 
-    def backward(upstream: tf.Tensor, saved: Sequence[tf.Tensor], wanted: list[str]) -> Tensors:
-        losses, *gradients = saved
+    def backward(upstream: tf.Tensor, saved: Saved) -> Tensors:
+        losses, *gradients = saved.outputs
         slopes = {"weights": losses, **dict(zip(early, gradients, strict=True))}
+        wanted = [name for name in saved.wanted if name in (*_LINEAR, "weights")]
         if late := tuple(name for name in wanted if name not in slopes):
-            stopped = {name: tf.stop_gradient(x) for name, x in tensors.items()}
+            stopped = {name: tf.stop_gradient(x) for name, x in saved.inputs.items()}
             slopes.update(zip(late, _sweep(stopped, late)[2:], strict=True))
         return {
-            name: tf.cast(upstream * _differentiable(slopes[name], name, tensors), x.dtype)
-            for name, x in inputs.items()
-            if name in wanted
+            name: tf.cast(upstream * _final(slopes[name], saved.inputs), saved.inputs[name].dtype)
+            for name in wanted
         }
 
-    inputs = {name: tensors[name] for name in (*_LINEAR, "weights")}
-    return with_gradient(inputs, lambda given: _sweep({**tensors, **given}, early), backward)[0]
+    return with_gradient(tensors, lambda given: _sweep(given, early), backward)[0]
 
 
-def _differentiable(slope: tf.Tensor, name: str, tensors: Tensors) -> tf.Tensor:
-    """`slope`, the gradient for `name`. Its own derivatives are exact, but hold all the logits."""
+def _final(slope: tf.Tensor, inputs: Tensors) -> tf.Tensor:
+    """`slope`, which autodiff would otherwise take for a constant."""
 
-    def total(given: Tensors) -> tf.Tensor:
-        _, by_row, shared = _block({**tensors, **given}, tf.range(tf.size(given["weights"])))
-        losses, _ = passes.losses(_FORMULA, by_row, shared)
-        return tf.reduce_sum(tf.math.multiply_no_nan(losses, given["weights"]))
+    def refuse(*_: Any) -> Tensors:
+        raise NotImplementedError(
+            "`linear_softmax_cross_entropy` has no second derivatives. For those, pass the logits "
+            "to `sparse_softmax_cross_entropy_with_logits`."
+        )
 
-    def gradient(given: Tensors) -> tf.Tensor:
-        return tf.cast(pull_back(total, given, [name], None)[name], slope.dtype)
-
-    inputs = {key: tensors[key] for key in (*_LINEAR, "weights")}
-    return with_gradient(
-        inputs, lambda _: [slope], lambda up, _, names: pull_back(gradient, inputs, names, up)
-    )[0]
+    return with_gradient(inputs, lambda _: [tf.identity(slope)], refuse)[0]
 
 
 def _sweep(tensors: Tensors, wanted: tuple[str, ...]) -> Sequence[tf.Tensor]:
@@ -101,7 +95,10 @@ def _blocks(tensors: Tensors, wanted: tuple[str, ...]) -> Sequence[tf.Tensor]:
         features, by_row, shared = _block(tensors, rows)
         weights = tf.gather(tensors["weights"], rows)
         losses, *saved = passes.forward(_FORMULA, by_row, shared)
-        sums = {**sums, "losses": tf.tensor_scatter_nd_update(sums["losses"], rows[:, None], losses)}
+        sums = {
+            **sums,
+            "losses": tf.tensor_scatter_nd_update(sums["losses"], rows[:, None], losses),
+        }
         if wanted:
             slope = passes.backward(_FORMULA, {**by_row, "upstream": weights}, shared, saved)
         if "features" in wanted:

@@ -1,16 +1,16 @@
 """The forward and backward passes of a formula over a matrix of scores, and their derivatives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import tensorflow as tf
 
 from tflogreg import checks
 from tflogreg.families.primitives import row_sum
 from tflogreg.kernels import routes
-from tflogreg.kernels.formulas import Formula
-from tflogreg.kernels.gradients import Tensors, pull_back, with_gradient
+from tflogreg.kernels.formulas import Formula, Targets
+from tflogreg.kernels.gradients import Saved, Tensors, is_watched, with_gradient
 
 
 def compute_dtype(dtype: tf.DType) -> tf.DType:
@@ -18,29 +18,35 @@ def compute_dtype(dtype: tf.DType) -> tf.DType:
     return tf.float64 if dtype == tf.float64 else tf.float32
 
 
-def losses(formula: Formula, by_row: Tensors, shared: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+def losses(
+    formula: Formula, by_row: Tensors, shared: Tensors, run: Callable = routes.run
+) -> tuple[tf.Tensor, tf.Tensor]:
     """The differentiable losses, NaN where the labels are invalid, and where they are valid."""
+    scores = by_row["scores"]
+    # Two compiled passes move the least memory. Elsewhere one call for both has less overhead.
+    at_once = is_watched(scores) and not routes.is_known_to_be_large(scores)
+    kernel = _Both(formula) if at_once else _Forward(formula)
 
     def split(tensors: Tensors) -> tuple[Tensors, Tensors]:
         sliced = {name: x for name, x in tensors.items() if name not in shared}
         return sliced, {name: tensors[name] for name in shared}
 
-    def gradients(upstream: tf.Tensor, saved: Sequence[tf.Tensor], wanted: list[str]) -> Tensors:
-        given = {**by_row, **shared, "upstream": upstream}
+    def gradients(upstream: tf.Tensor, saved: Saved) -> Tensors:
+        def for_scores(tensors: Tensors) -> Sequence[tf.Tensor]:
+            if at_once:
+                scale = _by_row(formula, tensors["upstream"])
+                return [tf.cast(tf.math.multiply_no_nan(saved.outputs[1], scale), scores.dtype)]
+            return [backward(formula, *split(tensors), saved.outputs, run)]
+
+        given = {**saved.inputs, "upstream": upstream}
         found = {}
-        if "scores" in wanted:
-            [found["scores"]] = with_gradient(
-                given,
-                lambda tensors: [backward(formula, *split(tensors), saved)],
-                lambda direction, _, names: _second_order(formula, given, direction, names),
-            )
-        if others := tuple(name for name in wanted if name != "scores"):
-            results = routes.run_plain(_OperandGradients(formula, others), *split(given))
-            found.update(zip(others, results, strict=True))
+        if "scores" in saved.wanted:
+            [found["scores"]] = with_gradient(given, for_scores, partial(_second_order, formula))
+        found |= _operand_gradients(formula, saved._replace(inputs=given), saved.outputs[0], None)
         return found
 
     values, valid, *_ = with_gradient(
-        {**by_row, **shared}, lambda tensors: forward(formula, *split(tensors)), gradients
+        {**by_row, **shared}, lambda tensors: run(kernel, *split(tensors)), gradients
     )
     return values, valid
 
@@ -51,23 +57,35 @@ def forward(formula: Formula, by_row: Tensors, shared: Tensors) -> Sequence[tf.T
 
 
 def backward(
-    formula: Formula, by_row: Tensors, shared: Tensors, saved: Sequence[tf.Tensor]
+    formula: Formula,
+    by_row: Tensors,
+    shared: Tensors,
+    saved: Sequence[tf.Tensor],
+    run: Callable = routes.run,
 ) -> tf.Tensor:
     """The gradient for the scores, given `by_row["upstream"]`, the one for the losses."""
     named = {f"saved{i}": x for i, x in enumerate(saved)}
-    return routes.run(_Backward(formula), {**by_row, **named}, shared)[0]
+    return run(_Backward(formula), {**by_row, **named}, shared)[0]
 
 
-def _prepare(formula: Formula, tensors: Tensors) -> tuple[Any, tf.Tensor, tf.Tensor]:
-    scores = tf.cast(tensors["scores"], compute_dtype(tensors["scores"].dtype))
-    targets, valid = formula.targets(tensors, scores)
-    return targets, scores, valid
+def _by_row(formula: Formula, x: tf.Tensor) -> tf.Tensor:
+    """One value a loss, shaped to broadcast against the scores."""
+    return tf.expand_dims(x, -1) if formula.per_row else x
+
+
+def _scores(tensors: Tensors) -> tf.Tensor:
+    return tf.cast(tensors["scores"], compute_dtype(tensors["scores"].dtype))
+
+
+def _prepare(formula: Formula, tensors: Tensors) -> tuple[Targets, tf.Tensor]:
+    scores = _scores(tensors)
+    return formula.targets(tensors, scores), scores
 
 
 def _scale(formula: Formula, upstream: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
     """The factor on the gradient: NaN for an invalid label, unless its loss doesn't count."""
     scale = tf.math.multiply_no_nan(checks.nan_unless(valid, tf.ones((), upstream.dtype)), upstream)
-    return tf.expand_dims(scale, -1) if formula.per_row else scale
+    return _by_row(formula, scale)
 
 
 @dataclass(frozen=True)
@@ -79,8 +97,7 @@ class _Forward:
         return self.formula.per_row
 
     def __call__(self, tensors: Tensors) -> Sequence[tf.Tensor]:
-        targets, scores, valid = _prepare(self.formula, tensors)
-        values, summary = self.formula.value(targets, scores)
+        values, valid, *summary = self.formula.value(*_prepare(self.formula, tensors))
         return checks.nan_unless(valid, values), valid, *summary
 
 
@@ -91,7 +108,7 @@ class _Backward:
     needs_temporaries = False
 
     def __call__(self, tensors: Tensors) -> Sequence[tf.Tensor]:
-        targets, scores, _ = _prepare(self.formula, tensors)
+        targets, scores = _prepare(self.formula, tensors)
         valid, *summary = (x for name, x in tensors.items() if name.startswith("saved"))
         scale = _scale(self.formula, tensors["upstream"], valid)
         gradient = self.formula.gradient(targets, scores, summary, scale)
@@ -99,41 +116,53 @@ class _Backward:
 
 
 @dataclass(frozen=True)
-class _OperandGradients:
-    """The gradients for labels and parameters. The loss is linear in each, so autodiff is exact."""
+class _Both:
+    """The losses, which labels are valid, and the gradient of each loss."""
 
     formula: Formula
-    names: tuple[str, ...]
 
     needs_temporaries = True
 
     def __call__(self, tensors: Tensors) -> Sequence[tf.Tensor]:
-        def values(watched: Tensors) -> tf.Tensor:
-            return _Forward(self.formula)(watched)[0]
+        targets, scores = _prepare(self.formula, tensors)
+        values, valid, *summary = self.formula.value(targets, scores)
+        one = checks.nan_unless(valid, tf.ones((), values.dtype))
+        gradient = self.formula.gradient(targets, scores, summary, _by_row(self.formula, one))
+        return values * one, valid, gradient
 
-        return list(pull_back(values, tensors, self.names, tensors["upstream"]).values())
 
-
-def _second_order(
-    formula: Formula, tensors: Tensors, direction: tf.Tensor, names: list[str]
+def _operand_gradients(
+    formula: Formula, saved: Saved, valid: tf.Tensor, direction: tf.Tensor | None
 ) -> Tensors:
-    """The gradients of `Σ direction · upstream · gradient`."""
-    targets, scores, valid = _prepare(formula, tensors)
-    direction = tf.cast(direction, scores.dtype)
+    """The wanted gradients for labels and parameters, in their own shapes and dtypes."""
+    tensors = saved.inputs
+    wanted = [name for name in saved.wanted if name not in ("scores", "upstream")]
+    if not wanted:
+        return {}
     scale = _scale(formula, tensors["upstream"], valid)
+    found = formula.operand_gradients(tensors, _scores(tensors), scale, direction)
+    return {
+        name: tf.cast(
+            tf.reduce_sum(found[name], list(range(2 - tensors[name].shape.rank))),
+            tensors[name].dtype,
+        )
+        for name in wanted
+        if name in found
+    }
 
-    def gradient(watched: Tensors, scale: tf.Tensor = scale) -> tf.Tensor:
-        targets = _prepare(formula, watched)[0]
-        return formula.gradient(targets, scores, formula.value(targets, scores)[1], scale)
 
-    found = {}
-    if "scores" in names:
+def _second_order(formula: Formula, direction: tf.Tensor, saved: Saved) -> Tensors:
+    """The gradients of `Σ direction · upstream · gradient`."""
+    tensors = saved.inputs
+    targets, scores = _prepare(formula, tensors)
+    _, valid, *summary = formula.value(targets, scores)
+    direction = tf.cast(direction, scores.dtype)
+    found = _operand_gradients(formula, saved, valid, direction)
+    if "scores" in saved.wanted:
         product = formula.curvature_product(targets, scores, direction)
-        found["scores"] = tf.cast(tf.math.multiply_no_nan(product, scale), tensors["scores"].dtype)
-    if "upstream" in names:
-        slope = gradient(tensors, _scale(formula, tf.ones_like(tensors["upstream"]), valid))
-        slope = tf.math.multiply_no_nan(slope, direction)
-        found["upstream"] = tf.squeeze(row_sum(slope), -1) if formula.per_row else slope
-    if others := [name for name in names if name not in found]:
-        found.update(pull_back(gradient, tensors, others, direction))
+        product = tf.math.multiply_no_nan(product, _scale(formula, tensors["upstream"], valid))
+        found["scores"] = tf.cast(product, tensors["scores"].dtype)
+    one = _scale(formula, tf.ones_like(tensors["upstream"]), valid)
+    slope = tf.math.multiply_no_nan(formula.gradient(targets, scores, summary, one), direction)
+    found["upstream"] = tf.squeeze(row_sum(slope), -1) if formula.per_row else slope
     return found

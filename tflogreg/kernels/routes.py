@@ -6,6 +6,7 @@ through one compiled block of a fixed number of rows, or through plain ops if th
 """
 
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -19,9 +20,10 @@ SMALL = 2**15
 """Fewer scores than this aren't worth compiling for."""
 BLOCK = 2**18
 """The scores in a block: enough to hide the cost of a call, few enough to stay in cache."""
-HUGE = 2**21
-"""With more scores, a full-size temporary is fresh memory, which costs more than the formula."""
+HUGE = 4_000_000
+"""With more scores, temporaries are fresh pages from the system, which cost more than the sums."""
 
+_NARROW = 32  # XLA vectorises rows shorter than this only if their results are one flat array
 _MAX_LENGTHS = 4  # shapes compiled whole that differ from one another in one axis
 _MAX_SHAPES = 24  # shapes, and block widths, compiled for one kernel
 _MAX_CACHED = 512  # traced functions, and shapes counted
@@ -71,9 +73,25 @@ def run(kernel: Kernel, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]
     return outputs
 
 
+def is_known_to_be_large(scores: tf.Tensor) -> bool:
+    """Whether the scores have a fixed shape that is worth compiling for."""
+    return (scores.shape.num_elements() or 0) >= SMALL
+
+
+def runner(shape: tf.TensorShape) -> Callable:
+    """`run`, or `run_plain` for an unknown number of narrow samples.
+
+    Those are nearly always mini-batches, for which building the compiled branch would only delay
+    the first call.
+    """
+    if shape.rank is None or shape.is_fully_defined():
+        return run
+    return run if math.prod(n or 1 for n in shape) >= _NARROW else run_plain
+
+
 def run_plain(kernel: Kernel, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]:
-    """`kernel` as ops that autodiff can follow. In a graph they are traced once and reused."""
-    if tf.executing_eagerly() or checks.inside_xla():
+    """As `run`, but never compiled."""
+    if checks.inside_xla():
         return kernel({**by_row, **shared})
     return _plain(_signature(kernel, by_row, shared))(*by_row.values(), *shared.values())
 
@@ -163,7 +181,18 @@ def _plain(signature: _Signature) -> Callable:
 
 @functools.cache  # The budget bounds this cache and the next.
 def _whole(signature: _Signature, rows: int) -> Callable:
-    return signature.trace(signature.call, rows, compiled=True)
+    width = signature.by_row[0][2][0]
+    if not 1 < width < _NARROW:
+        return signature.trace(signature.call, rows, compiled=True)
+    shapes = []
+
+    def flat(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        outputs = signature.call(*tensors)
+        shapes[:] = [x.shape for x in outputs]
+        return [tf.reshape(x, [-1]) for x in outputs]
+
+    compiled = signature.trace(flat, rows, compiled=True)
+    return signature.trace(lambda *tensors: list(map(tf.reshape, compiled(*tensors), shapes)), rows)
 
 
 @functools.cache

@@ -59,7 +59,10 @@ class CategoricalCrossentropy(Loss):
     def _losses(self, batch: Batch) -> Losses:
         scores, are_logits = _classes_last(batch, self.from_logits, self.axis)
         labels = batch.y_true
-        if None not in (labels.shape.rank, scores.shape.rank) and labels.shape.rank > scores.shape.rank:
+        if (
+            None not in (labels.shape.rank, scores.shape.rank)
+            and labels.shape.rank > scores.shape.rank
+        ):
             labels, _ = shapes.same_rank(labels, scores)
         labels = shapes.move_to_last(labels, self.axis)
         smoothing = smoothing_or_none(self.label_smoothing)
@@ -70,11 +73,13 @@ class CategoricalCrossentropy(Loss):
             # Keras doesn't normalise again after clipping, so this is no softmax of log p.
             p = shapes.matched(labels, p)
             p = probabilities.clip(tf.math.divide_no_nan(p, tf.reduce_sum(p, -1, keepdims=True)))
-            given = {} if smoothing is None else {"smoothing": tf.cast(smoothing, p.dtype)}
+            given = {} if smoothing is None else {"smoothing": checks.as_dtype(smoothing, p.dtype)}
             targets, valid = SoftmaxFormula().targets({"labels": labels, **given}, p)
-            targets = tf.where(valid[..., None], targets, tf.constant(0, p.dtype))
+            targets = tf.where(valid, targets, tf.constant(0, p.dtype))
             losses = Losses(-tf.reduce_sum(targets * tf.math.log(p), -1), ())
-            return losses.also_checking(Check(valid, unchecked.COLUMNS_MESSAGE, labels))
+            return losses.also_checking(
+                Check(tf.reduce_all(valid, -1), unchecked.COLUMNS_MESSAGE, labels)
+            )
 
         return probabilities.losses(scores, of_probabilities)
 

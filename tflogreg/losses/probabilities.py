@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.framework.smart_cond import smart_constant_value
 
 from tflogreg import checks
 from tflogreg.kernels.evaluate import Check, Losses
@@ -51,7 +52,7 @@ def _cached_logits(y_pred: tf.Tensor, softmax_axis: int | None) -> tf.Tensor | N
         return op.inputs[0] if is_axis(None if op.type == "Sigmoid" else -1) else None
     if logits is not None and op.type == "Transpose" and op.inputs[0].op.type == "Softmax":
         # A softmax along another axis swaps it with the last.
-        order = tf.__internal__.smart_cond.smart_constant_value(op.inputs[1])
+        order = smart_constant_value(op.inputs[1])
         return logits if order is not None and is_axis(order[-1]) else None
     return None
 

@@ -64,7 +64,9 @@ def _weights_of_values(weights: Any, y_pred: tf.RaggedTensor) -> Any:
         return _values(y_pred, weights, weights.values)[1]
     if weights is None:
         return None
-    by_row = reduction.spread(tf.convert_to_tensor(weights, dtype_hint=tf.float64), y_pred.row_lengths())
+    by_row = reduction.spread(
+        tf.convert_to_tensor(weights, dtype_hint=tf.float64), y_pred.row_lengths()
+    )
     by_value = tf.gather(by_row, y_pred.value_rowids())
     return tf.reshape(by_value, [-1] + [1] * max(y_pred.values.shape.rank - 2, 0))
 

@@ -1,6 +1,7 @@
 """Linear classifiers as compiled Keras models, and their predictions."""
 
 from tflogreg.models.factories import linear_classifier, linear_svm, logistic_regression
+from tflogreg.models.fused import FusedSoftmaxClassifier
 from tflogreg.models.trained import (
     head_of,
     predict_classes,
@@ -8,7 +9,6 @@ from tflogreg.models.trained import (
     with_probabilities,
     with_reference_class,
 )
-from tflogreg.models.fused import FusedSoftmaxClassifier
 
 __all__ = [
     "FusedSoftmaxClassifier",

@@ -60,6 +60,12 @@ class FusedSoftmaxClassifier(keras.Model):
             )
         super().compile(optimizer, **kwargs)
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras skips this step for a model that overrides `compile`.
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built:
+            self.optimizer.build(self.trainable_variables)
+
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             loss = self.optimizer.scale_loss(self._tracked_loss(data, training=True))

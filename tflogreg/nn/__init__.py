@@ -1,6 +1,8 @@
 """Drop-in versions of the cross-entropies and activations of `tf.nn`, and their relatives."""
 
 from tflogreg.nn.activations import log_softmax, sigmoid, softmax
+from tflogreg.nn.fused import linear_softmax_cross_entropy
+from tflogreg.nn.information import cross_entropy, entropy, kl_divergence
 from tflogreg.nn.with_logits import (
     logistic_loss,
     sigmoid_cross_entropy_with_logits,
@@ -9,8 +11,6 @@ from tflogreg.nn.with_logits import (
     sparse_softmax_cross_entropy_with_logits,
     weighted_cross_entropy_with_logits,
 )
-from tflogreg.nn.fused import linear_softmax_cross_entropy
-from tflogreg.nn.information import cross_entropy, entropy, kl_divergence
 
 __all__ = [
     "cross_entropy",

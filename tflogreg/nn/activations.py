@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -9,7 +10,7 @@ import tensorflow as tf
 from tflogreg import shapes
 from tflogreg.families import softmax as family
 from tflogreg.kernels import routes
-from tflogreg.kernels.gradients import Tensors, pull_back, with_gradient
+from tflogreg.kernels.gradients import Saved, Tensors, with_gradient
 from tflogreg.kernels.passes import compute_dtype
 from tflogreg.nn import unchecked
 
@@ -66,11 +67,10 @@ def _along(axis: int | None, function: Callable, logits: tf.Tensor, name: str | 
 
 
 def _sigmoid(z: tf.Tensor) -> tf.Tensor:
-    return with_gradient(
-        {"z": z},
-        lambda inputs: [tf.sigmoid(inputs["z"])],
-        lambda upstream, *_: {"z": upstream * _sigmoid(z) * _sigmoid(-z)},
-    )[0]
+    def backward(upstream: tf.Tensor, saved: Saved) -> Tensors:
+        return {"z": upstream * _sigmoid(saved.inputs["z"]) * _sigmoid(-saved.inputs["z"])}
+
+    return with_gradient({"z": z}, lambda inputs: [tf.sigmoid(inputs["z"])], backward)[0]
 
 
 @dataclass(frozen=True)
@@ -85,27 +85,25 @@ class _Rows:
         return [self.function(*tensors.values())]
 
 
-def _row_function(function: Callable, transposed_jacobian: Callable) -> Callable:
-    """`function` of a matrix of scores, with both it and its gradient on the fast routes."""
+def _by_rows(
+    function: Callable, gradient: Callable, curvature: Callable, scores: tf.Tensor
+) -> tf.Tensor:
+    """`function(scores)`, with both it and `gradient(scores, upstream)` on the fast routes.
 
-    def gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
-        given = {"scores": scores, "upstream": upstream}
-        return with_gradient(
-            given,
-            lambda inputs: routes.run(_Rows(transposed_jacobian), inputs, {}),
-            lambda direction, _, names: pull_back(
-                lambda inputs: transposed_jacobian(*inputs.values()), given, names, direction
-            ),
-        )[0]
+    `curvature(scores, upstream, direction)` gives the gradients of `Σ direction · gradient`.
+    """
 
-    def apply(scores: tf.Tensor) -> tf.Tensor:
-        return with_gradient(
-            {"scores": scores},
-            lambda inputs: routes.run(_Rows(function), inputs, {}),
-            lambda upstream, *_: {"scores": gradient(scores, upstream)},
-        )[0]
+    def fast(kernel: Callable) -> Callable:
+        return lambda inputs: routes.runner(scores.shape)(_Rows(kernel), inputs, {})
 
-    return apply
+    def second_order(direction: tf.Tensor, saved: Saved) -> Tensors:
+        return curvature(*saved.inputs.values(), direction)
+
+    def backward(upstream: tf.Tensor, saved: Saved) -> Tensors:
+        given = {**saved.inputs, "upstream": upstream}
+        return {"scores": with_gradient(given, fast(gradient), second_order)[0]}
+
+    return with_gradient({"scores": scores}, fast(function), backward)[0]
 
 
 def _softmax_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
@@ -113,10 +111,28 @@ def _softmax_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
     return tf.math.multiply_no_nan(family.center(p, upstream), p)
 
 
+def _softmax_curvature(scores: tf.Tensor, upstream: tf.Tensor, direction: tf.Tensor) -> Tensors:
+    p = family.softmax(scores)
+    both = family.center(p, upstream) * family.center(p, direction)
+    return {
+        "scores": _softmax_gradient(scores, both),
+        "upstream": _softmax_gradient(scores, direction),
+    }
+
+
+# The log-softmax's derivatives are minus the cross-entropy's, with upstream in the labels' place.
+
+
 def _log_softmax_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
-    # Minus the gradient of the cross-entropy, with the upstream gradient in the labels' place.
     return -family.gradient(upstream, scores, family.value(upstream, scores)[1])
 
 
-_softmax = _row_function(family.softmax, _softmax_gradient)
-_log_softmax = _row_function(family.log_softmax, _log_softmax_gradient)
+def _log_softmax_curvature(scores: tf.Tensor, upstream: tf.Tensor, direction: tf.Tensor) -> Tensors:
+    return {
+        "scores": -family.curvature_product(upstream, scores, direction),
+        "upstream": family.center(family.softmax(scores), direction),
+    }
+
+
+_softmax = partial(_by_rows, family.softmax, _softmax_gradient, _softmax_curvature)
+_log_softmax = partial(_by_rows, family.log_softmax, _log_softmax_gradient, _log_softmax_curvature)

@@ -46,7 +46,10 @@ def linear_softmax_cross_entropy(
     divisor = reductions.look_up(reductions.SUM_OR_MEAN, reduction)
     smoothing = unchecked.smoothing_or_none(label_smoothing)
     mask = getattr(features, "_keras_mask", None)
-    features, kernel = unchecked.as_floats(features, "features"), unchecked.as_floats(kernel, "kernel")
+    features, kernel = (
+        unchecked.as_floats(features, "features"),
+        unchecked.as_floats(kernel, "kernel"),
+    )
     dtype = tf.float64 if features.dtype == tf.float64 else compute_dtype(kernel.dtype)
     if bias is not None:
         bias = tf.cast(unchecked.as_tensor(bias, "bias", dtype), dtype)
@@ -70,7 +73,7 @@ def linear_softmax_cross_entropy(
         "weights": shapes.as_vector(tf.ones_like(labels, dtype) if weights is None else weights),
     }
     if smoothing is not None:
-        tensors["smoothing"] = tf.cast(tf.convert_to_tensor(smoothing, dtype_hint=dtype), dtype)
+        tensors["smoothing"] = checks.as_dtype(smoothing, dtype)
     return reductions.divide(linear.total_loss(tensors), divisor, labels, weights, mask)
 
 

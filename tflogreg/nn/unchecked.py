@@ -1,8 +1,8 @@
 """The three losses of logits, shared by `nn` and `losses`, before weights and value checks."""
 
+import numbers
 from typing import Any
 
-import numbers
 import tensorflow as tf
 
 from tflogreg import checks, shapes

@@ -48,7 +48,9 @@ def weighted_cross_entropy_with_logits(
         shape = tf.broadcast_dynamic_shape(tf.shape(logits), tf.shape(pos_weight))
         known = tf.broadcast_static_shape(logits.shape, pos_weight.shape)
         logits = shapes.matched(labels, logits)
-        labels, logits = (tf.ensure_shape(tf.broadcast_to(x, shape), known) for x in (labels, logits))
+        labels, logits = (
+            tf.ensure_shape(tf.broadcast_to(x, shape), known) for x in (labels, logits)
+        )
     return _result(unchecked.binary(labels, logits, pos_weight=pos_weight), logits, name)
 
 
@@ -81,7 +83,9 @@ def softmax_cross_entropy_with_logits(
     logits = unchecked.as_floats(logits)
     labels = shapes.move_to_last(unchecked.as_labels(labels, logits), axis)
     logits = shapes.move_to_last(logits, axis)
-    return _result(unchecked.softmax(shapes.repeat_single_row(labels, logits), logits), logits, name)
+    return _result(
+        unchecked.softmax(shapes.repeat_single_row(labels, logits), logits), logits, name
+    )
 
 
 @unchecked.entry_point

@@ -94,7 +94,7 @@ class CompiledLoss:
         self._check_output(activation, "linear" if options.get("from_logits") else expected)
 
     def _check_output(self, activation: str, expected: str) -> None:
-        if self._units != self.family.num_scores or self._units == 1 and "categ" in self._kind:
+        if self._units != self.family.num_scores or (self._units == 1 and "categ" in self._kind):
             raise ValueError(
                 f"The {self._kind} loss doesn't suit a last layer of {self._units} units. For "
                 "two classes and one unit, use the binary loss, `BinaryCrossentropy`."

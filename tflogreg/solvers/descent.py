@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflogreg.solvers.active_set import ProximalQuasiNewton
 from tflogreg.solvers.lbfgs import QuasiNewton
 from tflogreg.solvers.line_search import search
 from tflogreg.solvers.objective import Objective, Point
 from tflogreg.solvers.preconditioner import Preconditioner
+from tflogreg.solvers.proximal import ProximalQuasiNewton
 
 GOOD_ENOUGH = 1e-6
 """The relative gap that still counts as the optimum when rounding allows no better."""
@@ -113,18 +113,17 @@ def descend(
             return Outcome(point, Ending.OPTIMUM)
         if budget.spent >= budget.limit:
             return Outcome(point, Ending.LIMIT)
-        found = None if progress.is_stuck() else search(objective, point, step, precision * size)
-        if found is None:
+        better = None
+        if not progress.is_stuck():
+            better = search(objective, point, step, precision * size, preconditioner.is_exact)
+        if better is None:
             if method.pairs and not progress.is_stuck():
                 method = kind(objective, preconditioner.metric)
                 continue
             return Outcome(
                 point, Ending.OPTIMUM if promise <= 0.1 * GOOD_ENOUGH * size else Ending.ROUNDING
             )
-        better = found.point
         budget.spend(better.value)
-        if objective.has_margin:
-            preconditioner.damp(found.lengths)
         steps_left = progress.steps_left(tol * size) if gap > tol else math.inf
         previous = method
         if preconditioner.advance(objective, better, steps_left):

@@ -30,7 +30,8 @@ class QuasiNewton:
 
     def __init__(self, objective: Objective, metric: Metric) -> None:
         self.objective, self.metric = objective, metric
-        self.pairs: deque[Pair] = deque(maxlen=20 if np.prod(objective.shape) < 2**16 else 8)
+        is_dear = objective.has_l1 or np.prod(objective.shape) > 2**16
+        self.pairs: deque[Pair] = deque(maxlen=8 if is_dear else 20)
         self.scale = np.ones((objective.shape[0], 1))
         self._solved_gradient: np.ndarray | None = None
         self._solved_changes: deque[np.ndarray] = deque(maxlen=self.pairs.maxlen)

@@ -4,8 +4,6 @@ It goes by slopes, which for a convex function say as much as values, and still 
 values differ by less than their rounding.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tflogreg.solvers.lbfgs import dot
@@ -13,13 +11,7 @@ from tflogreg.solvers.objective import Objective, Point
 
 _MAX_TRIALS = 40
 _FLAT = 0.8  # A length will do once the slope has shrunk to this share of the first.
-
-
-class Found(NamedTuple):
-    """A better point, and the share of each group's step that leads there."""
-
-    point: Point
-    lengths: np.ndarray
+_FLAT_AT_KINKS = 0.2  # Newton's method on a hinge gains most from stopping at the right kink.
 
 
 def _slopes(objective: Objective, point: Point, step: np.ndarray, side: float) -> np.ndarray:
@@ -33,14 +25,17 @@ def _slopes(objective: Objective, point: Point, step: np.ndarray, side: float) -
         return np.nan_to_num(dot(gradient, step), nan=1e300, posinf=1e300, neginf=1e300)
 
 
-def search(objective: Objective, start: Point, step: np.ndarray, noise: float) -> Found | None:
+def search(
+    objective: Objective, start: Point, step: np.ndarray, noise: float, is_newton: bool
+) -> Point | None:
     """A better point along `step`, or None if rounding hides it. Values are good to `noise`."""
     first = _slopes(objective, start, step, 1.0)
     descends = first < 0
     if not descends.any():
         return None
     # A group that has next to nothing to gain isn't worth another pass over the data.
-    slack = -_FLAT * first - 0.1 * first[descends].sum() / len(first) * (len(first) > 1)
+    flat = _FLAT_AT_KINKS if objective.has_margin and is_newton else _FLAT
+    slack = -flat * first - 0.1 * first[descends].sum() / len(first) * (len(first) > 1)
     # Beyond a proximal step, the zeros that it lands on would be lost.
     longest = 1.0 if objective.has_l1 else 1e12
     length, best = descends.astype(np.float64), None
@@ -55,7 +50,7 @@ def search(objective: Objective, start: Point, step: np.ndarray, noise: float) -
         too_far = descends & (slope > (slack if is_better else 0.0))
         too_short = descends & (slope < -slack) & (length < longest) & (high > 1.5 * length)
         if is_better and not too_far.any():
-            best = Found(point, length[:, 0])
+            best = point
         if not (too_far | too_short).any():
             break
         low, low_slope = np.where(too_short, length, low), np.where(too_short, slope, low_slope)

@@ -59,6 +59,10 @@ class Matrix:
         lower = self._lower.T.take(indices, 0).take(indices, 1).T
         return Matrix(lower, self._ridge[indices], self._factor)
 
+    def plus(self, diagonal: np.ndarray) -> "Matrix":
+        """The matrix with more on its diagonal."""
+        return Matrix(self._lower, self._ridge + diagonal, self._factor)
+
 
 class Diagonal:
     """A diagonal plus the outer product of one vector, which accounts for the features' means."""
@@ -81,6 +85,10 @@ class Diagonal:
     def restrict(self, indices: np.ndarray) -> "Diagonal":
         """The rows and columns with these indices."""
         return Diagonal(self._diagonal[indices], self._vector[indices])
+
+    def plus(self, diagonal: np.ndarray) -> "Diagonal":
+        """The matrix with more on its diagonal."""
+        return Diagonal(self._diagonal + diagonal, self._vector)
 
 
 class Metric:

@@ -9,8 +9,8 @@ from tflogreg.solvers.blocks import Block
 from tflogreg.solvers.metrics import Diagonal, Matrix, Metric, assemble
 from tflogreg.solvers.objective import Objective
 
-Estimate = Callable[[np.ndarray, np.ndarray], Metric]
-"""The loss's curvature, waiting for one score's ridge and each group's relative damping to be added."""
+Estimate = Callable[[np.ndarray], Metric]
+"""The loss's curvature, waiting for one score's ridge to be added."""
 
 
 def hessian(objective: Objective, theta: np.ndarray, share: float = 1.0) -> np.ndarray:
@@ -43,15 +43,15 @@ class _Dense(NamedTuple):
     share: float
     factor: float = 1.0
 
-    def __call__(self, ridge: np.ndarray, damping: np.ndarray) -> Metric:
+    def __call__(self, ridge: np.ndarray) -> Metric:
         design = self.objective.design
         parts = []
-        if len(self.lowers) != len(damping):
-            damping = np.full(len(self.lowers), damping.min())
-        for lower, relative in zip(self.lowers, damping, strict=True):
+        # Enough to keep the gradient's rounding errors from causing long steps where all is flat.
+        damping = 1e-6 if design.product_dtype == np.float32 else 1e-13
+        for lower in self.lowers:
             diagonal = self.factor * lower.diagonal().astype(np.float64).reshape(-1, design.width)
             typical = _typical(diagonal, design.intercept)
-            extra = ridge + relative * (diagonal + typical)
+            extra = ridge + damping * (diagonal + typical)
             if self.share < 1.0:
                 # A sample can miss a rare feature: allow it the curvature of one sampled row.
                 extra += np.maximum(typical / (self.share * design.num_rows) - diagonal, 0.0)
@@ -108,7 +108,7 @@ def diagonal(objective: Objective, theta: np.ndarray, share: float) -> Estimate:
     # A rare feature's curvature changes most with its few rows' scores: allow it one mean row's.
     variances += totals / objective.design.num_rows
 
-    def metric(ridge: np.ndarray, damping: np.ndarray) -> Metric:
+    def metric(ridge: np.ndarray) -> Metric:
         return Metric([Diagonal(v + ridge, m) for v, m in zip(variances, means, strict=True)])
 
     return metric

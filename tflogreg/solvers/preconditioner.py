@@ -80,10 +80,9 @@ class Preconditioner:
         cheap = [level for level, rung in enumerate(self._ladder) if rung.cheap]
         self._level = max([int(affordable), *cheap])
         self._estimate: newton.Estimate | None = None
+        self._l2 = objective.l2
         self._value = np.inf  # The objective where the estimate was made.
         self._age = self._steps = 0  # The steps since then, and since the last climb.
-        self._least_damping = 1e-6 if objective.design.product_dtype == np.float32 else 1e-13
-        self._damping = np.full(objective.shape[0], self._least_damping)
 
     @property
     def is_exact(self) -> bool:
@@ -106,15 +105,8 @@ class Preconditioner:
             self._renew(objective, point, self._level)
         else:
             self._value, self._age = point.value, max(self._age, 1)
-            self._factorize(objective)
-
-    def damp(self, lengths: np.ndarray) -> None:
-        """Lets later estimates hold back the groups whose step had to be cut, as Levenberg does.
-
-        A hinge needs it: with few rows near the margin, most directions look flat and aren't.
-        """
-        factors = np.select([lengths >= 1.0, lengths > 0.2], [0.1, 1.0], 1 / np.maximum(lengths, 1e-8))
-        self._damping = np.clip(self._damping * np.where(lengths, factors, 1.0), self._least_damping, 0.1)
+            if not np.array_equal(objective.l2, self._l2):
+                self._factorize(objective)
 
     def advance(self, objective: Objective, point: Point, steps_left: float) -> bool:
         """Follows a step, given a guess at how many remain. Says whether `metric` changed."""
@@ -144,4 +136,5 @@ class Preconditioner:
 
     def _factorize(self, objective: Objective) -> None:
         assert self._estimate is not None
-        self.metric = self._estimate(2.0 * objective.l2[: objective.design.width], self._damping)
+        self._l2 = objective.l2
+        self.metric = self._estimate(2.0 * objective.l2[: objective.design.width])

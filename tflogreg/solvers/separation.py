@@ -9,7 +9,7 @@ import numpy as np
 
 from tflogreg.solvers import newton
 from tflogreg.solvers.blocks import Block
-from tflogreg.solvers.descent import Budget, Ending, descend, magnitude
+from tflogreg.solvers.descent import Budget, descend, magnitude
 from tflogreg.solvers.objective import Objective, Point
 from tflogreg.solvers.preconditioner import Preconditioner
 

@@ -1,0 +1,108 @@
+"""Every route gives the same numbers, and only a bounded number of shapes are compiled."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.harness import MODES, assert_refused, assert_same, random_batch, with_gradients
+from tflogreg import losses, nn
+from tflogreg.kernels import routes
+
+FUNCTIONS = [
+    ("sparse", "sparse_softmax_cross_entropy_with_logits"),
+    ("dense", "softmax_cross_entropy_with_logits"),
+    ("binary", "sigmoid_cross_entropy_with_logits"),
+]
+
+
+@pytest.fixture(autouse=True)
+def compiled(monkeypatch):
+    """Shrinks the thresholds, and gives the numbers of rows that get compiled."""
+    for name, value in {
+        "SMALL": 100,
+        "BLOCK": 640,
+        "HUGE": 2000,
+        "_budget": routes._Budget(),
+    }.items():
+        monkeypatch.setattr(routes, name, value)
+    routes._blocks_if_large.cache_clear()
+    rows_seen, whole = set(), routes._whole
+    monkeypatch.setattr(routes, "_whole", lambda s, rows: rows_seen.add(rows) or whole(s, rows))
+    return rows_seen
+
+
+def any_rows(function, *batch):
+    specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in batch]
+    return tf.function(function, input_signature=specs)
+
+
+@pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
+@pytest.mark.parametrize("shape", [(40, 5), (2, 10, 40), (70, 40)])
+def test_known_shapes(kind, name, shape, compiled):
+    batch = random_batch(kind, shape)
+    ours = MODES["function"](with_gradients(getattr(nn, name)))(*batch)
+    assert_same(ours, with_gradients(getattr(tf.nn, name))(*batch))
+    assert np.prod(shape[:-1]) in compiled
+
+
+@pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
+def test_unknown_rows_compile_one_block(kind, name, compiled):
+    labels, logits = random_batch(kind, (70, 40))
+    ours = any_rows(with_gradients(getattr(nn, name)), labels, logits)
+    for rows in (1, 15, 16, 17, 64, 70):
+        batch = labels[:rows], logits[:rows]
+        assert_same(ours(*batch), with_gradients(getattr(tf.nn, name))(*batch))
+    assert compiled == {16}
+
+
+def test_options_and_checks_on_the_compiled_routes():
+    labels, logits = random_batch("binary", (70, 40), dtype="float16")
+    options = {"label_smoothing": 0.1, "pos_weight": np.arange(40)}
+    loss = with_gradients(losses.BinaryCrossentropy(True, **options))
+    assert_same(any_rows(loss, labels, logits)(labels, logits), MODES["xla"](loss)(labels, logits))
+    for kind, name in FUNCTIONS:
+        labels, logits = (x.numpy() for x in random_batch(kind, (70, 40)))
+        labels[69] = -1
+        assert_refused("function", getattr(nn, name), labels, logits, match="must be")
+
+
+@pytest.mark.parametrize("unknown", [False, True])
+def test_jacobians_and_forward_mode_on_the_compiled_routes(unknown):
+    def derivatives(module):
+        def run(labels, logits):
+            with tf.autodiff.ForwardAccumulator(logits, tf.cos(logits)) as accumulator:
+                with tf.GradientTape() as tape:
+                    tape.watch(logits)
+                    loss = module.softmax_cross_entropy_with_logits(labels, logits)
+            return accumulator.jvp(loss), tape.jacobian(loss, logits)
+
+        return run
+
+    batch = random_batch("dense", (20, 40))
+    ours = any_rows(derivatives(nn), *batch) if unknown else tf.function(derivatives(nn))
+    assert_same(ours(*batch), derivatives(tf.nn)(*batch))
+
+
+def test_many_lengths_compile_few_shapes(compiled):
+    labels, logits = random_batch("sparse", (45, 40))
+    for rows in np.repeat(np.arange(20, 45), 3):
+        batch = labels[:rows], logits[:rows]
+        found = nn.sparse_softmax_cross_entropy_with_logits(*batch)
+        assert_same(found, tf.nn.sparse_softmax_cross_entropy_with_logits(*batch))
+    assert compiled == {16, 20, 21, 22, 23}
+
+
+def test_without_xla(monkeypatch, compiled):
+    function = tf.function
+
+    def no_xla(*args, jit_compile=None, **kwargs):
+        if jit_compile:
+            raise tf.errors.UnimplementedError(None, None, "XLA isn't linked in")
+        return function(*args, **kwargs)
+
+    monkeypatch.setattr(tf, "function", no_xla)
+    monkeypatch.setattr(routes, "_xla_works", routes._xla_works.__wrapped__)
+    batch = random_batch("dense", (70, 40))
+    ours = MODES["function"](with_gradients(nn.softmax_cross_entropy_with_logits))(*batch)
+    assert_same(ours, with_gradients(tf.nn.softmax_cross_entropy_with_logits)(*batch))
+    assert not compiled
