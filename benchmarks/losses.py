@@ -5,9 +5,7 @@ python -m benchmarks.losses [large] [small] [lengths]
 
 import argparse
 import itertools
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import keras
@@ -16,7 +14,7 @@ import optax
 import tensorflow as tf
 
 import tflogreg
-from benchmarks.measure import geometric_mean, medians, print_table, timed
+from benchmarks.measure import geometric_mean, in_new_process, medians, print_table, timed
 
 SHAPES = ["512x1000", "200000x5", "50000x24", "8192x300", "16x128x2000", "1024x32000"]
 KINDS = {
@@ -94,12 +92,6 @@ def cell(kind, shape, modes):
         names += ["optax", "copy"] if (mode, api) == ("XLA", "nn") else []
         times |= medians({name: calls[name] for name in names}, repeats=5, seconds=0.3)
     return times, first
-
-
-def in_new_process(function, *args):
-    """So that no run inherits another's compilations or heap."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def cells(shape, modes):

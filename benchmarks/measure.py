@@ -1,9 +1,11 @@
 """Timing, memory and table helpers for the benchmarks."""
 
 import math
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,12 @@ def medians(
             times[name].append(timed(call)[0])
         rounds += 1
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    """So that no run inherits another's compilations or heap."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
 
 
 def geometric_mean(values: Iterable[float]) -> float:

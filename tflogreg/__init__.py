@@ -8,7 +8,7 @@ import keras
 
 if keras.backend.backend() != "tensorflow":
     raise ImportError(
-        f"tflogreg needs Keras's TensorFlow backend, but Keras is using {keras.backend.backend()!r}. "
+        f"tflogreg needs Keras's TensorFlow backend, but Keras uses {keras.backend.backend()!r}. "
         "Set the environment variable KERAS_BACKEND=tensorflow before Keras is imported."
     )
 

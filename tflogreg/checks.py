@@ -77,7 +77,7 @@ def in_unit_interval(values: tf.Tensor) -> tf.Tensor:
 
 
 def cannot_be_probabilities(values: tf.Tensor) -> tf.Tensor:
-    """Which values are outside [0, 1]. NaN isn't: a diverged model gets a NaN loss, not an error."""
+    """Which values are outside [0, 1]. NaN isn't: a diverged model just gets a NaN loss."""
     slack = 2.0**-6 if values.dtype.size == 2 else ROUNDING_SLACK
     return (values < -slack) | (values > 1.0 + slack)
 

@@ -70,10 +70,10 @@ def test_options_and_checks_on_the_compiled_routes():
 def test_jacobians_and_forward_mode_on_the_compiled_routes(unknown):
     def derivatives(module):
         def run(labels, logits):
-            with tf.autodiff.ForwardAccumulator(logits, tf.cos(logits)) as accumulator:
-                with tf.GradientTape() as tape:
-                    tape.watch(logits)
-                    loss = module.softmax_cross_entropy_with_logits(labels, logits)
+            accumulator = tf.autodiff.ForwardAccumulator(logits, tf.cos(logits))
+            with accumulator, tf.GradientTape() as tape:
+                tape.watch(logits)
+                loss = module.softmax_cross_entropy_with_logits(labels, logits)
             return accumulator.jvp(loss), tape.jacobian(loss, logits)
 
         return run
@@ -90,6 +90,17 @@ def test_many_lengths_compile_few_shapes(compiled):
         found = nn.sparse_softmax_cross_entropy_with_logits(*batch)
         assert_same(found, tf.nn.sparse_softmax_cross_entropy_with_logits(*batch))
     assert compiled == {16, 20, 21, 22, 23}
+
+
+def test_endless_retracing_falls_back_to_plain_ops(monkeypatch):
+    monkeypatch.setattr(routes, "_MAX_GRAPHS", 1)
+    monkeypatch.setattr(routes._Budget, "admits", lambda self, signature, rows, width: rows is None)
+    function = tf.function(nn.sparse_softmax_cross_entropy_with_logits)
+    for rows, is_compiled in [(20, True), (21, False)]:
+        batch = random_batch("sparse", (rows, 40))
+        graph = function.get_concrete_function(*batch).graph.as_graph_def()
+        assert ("XlaMustCompile" in str(graph)) == is_compiled
+        assert_same(function(*batch), tf.nn.sparse_softmax_cross_entropy_with_logits(*batch))
 
 
 def test_without_xla(monkeypatch, compiled):

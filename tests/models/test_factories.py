@@ -50,6 +50,8 @@ def trained():
             **options,
         )  # fmt: skip
         model.fit(*(np.repeat(a, 8, 0) for a in (RAW, labels_for(kind)[0])), verbose=0)
+        # A graph rounds half-precision scores differently from `predict_classes`, which is eager.
+        model.run_eagerly = "mixed" in options.get("dtype", "")
         result[kind] = model
     return result
 

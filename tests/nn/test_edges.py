@@ -45,6 +45,7 @@ CASES = {
     "weighted tail": (weighted, [0.0], [-20.0], [TAIL], [TAIL]),
     "softmax tail": (softmax, [1.0, 0], [20.0, 0], TAIL, [-TAIL, TAIL]),
     "sparse tail": (sparse, 0, [20.0, 0], TAIL, [-TAIL, TAIL]),
+    "tail of a scaled label": (softmax, [3.0, 0], [20.0, 0], 3 * TAIL, [-3 * TAIL, 3 * TAIL]),
     "tied peaks": (softmax, [1.0, 0, 0], [9.0, 9, -99], np.log(2), [-0.5, 0.5, 0]),
     "labels that don't sum to 1": (
         softmax,

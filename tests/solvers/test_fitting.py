@@ -40,7 +40,7 @@ def test_units_and_offsets(kind, unit, offset):
     assert bias.item() + kernel.item() * offset == pytest.approx(-2.0792953, abs=2e-7)
 
 
-@pytest.mark.parametrize(("family", "slope"), zip(LINKS[1:], [1.0713786, 0.37676784], strict=True))
+@pytest.mark.parametrize(("family", "slope"), [(LINKS[1], 1.0713786), (LINKS[2], 0.37676784)])
 def test_one_outlier(family, slope):
     x, weights = np.array([[-1, -1, 1, 1, 12]]).T, [900, 100, 100, 900, 1]
     kernel, _, solution = fitted(x, [0, 1, 0, 1, 0], family, weights=weights)
@@ -72,8 +72,11 @@ def test_separation(family, x, y):
 
 @pytest.mark.parametrize(
     ("rows", "columns", "dtype", "kind"),
-    [(300, 4, "float64", np.asarray), (60000, 40, "float32", np.asarray)]
-    + [(3000, 30, "float64", sparse.csr_array)],
+    [
+        (300, 4, "float64", np.asarray),
+        (60000, 40, "float32", np.asarray),
+        (3000, 30, "float64", sparse.csr_array),
+    ],
 )
 @pytest.mark.parametrize("family", [LOGIT, f.Softmax(3), f.OneVsOne(f.Logit(), 3)])
 def test_partial_separation_names_only_its_features(family, rows, columns, dtype, kind):

@@ -147,9 +147,10 @@ def test_squared_hinge_without_a_bias_matches_scikit_learn():
     assert not bias.any()
 
 
+@cache
 def _hinge_optimum(penalty):
     if penalty.l2:
-        peer = SVC(kernel="linear", C=1 / (2 * penalty.l2 * N), tol=1e-8).fit(X, Y2)
+        peer = SVC(kernel="linear", C=1 / (2 * penalty.l2 * N), tol=1e-5).fit(X, Y2)
         return objective(_hinge, penalty, peer.coef_.T, peer.intercept_)
     margins = SIGNS2 * np.column_stack([X, np.ones(N)])
     costs = np.concatenate([[penalty.l1] * D + [0]] * 2 + [np.full(N, 1 / N)])

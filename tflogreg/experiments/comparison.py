@@ -57,7 +57,7 @@ def compare(
     """Fit each model exactly, with the regularisation that held-out training rows prefer.
 
     A seeded tenth of the training rows picks each model's L2 penalty (LDA's shrinkage) along a
-    warm-started path. The model is then fitted on all the training rows and scored on the test rows.
+    warm-started path. The model is then fitted on all training rows and scored on the test rows.
 
     Args:
         data: a `Data`, or whatever `datasets.load` takes.

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tflogreg.checks import inside_xla
 
 # XLA's reductions spend most of their time between rows when the rows are this short.
-_SHORT_ROW = 16
+_SHORT_ROW = 12
 
 # log1p(x) / x on [0, 1], to float32 precision.
 _LOG1P_RATIO = (
@@ -43,6 +43,11 @@ def row_sum(x: tf.Tensor) -> tf.Tensor:
 def row_max(x: tf.Tensor) -> tf.Tensor:
     """The maximum over the last axis, which is kept."""
     return _reduce_rows(x, tf.reduce_max, tf.maximum)
+
+
+def row_min(x: tf.Tensor) -> tf.Tensor:
+    """The minimum over the last axis, which is kept."""
+    return _reduce_rows(x, tf.reduce_min, tf.minimum)
 
 
 def row_marks(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:

@@ -1,11 +1,18 @@
-"""The softmax family."""
+"""The softmax family.
+
+Some `tf.where`s here stand for plain arithmetic. XLA hands a reduction, with the arithmetic on
+both sides of it, to a library that stores whatever it shares with other operations. A selection
+keeps that arithmetic in XLA's own loops, which store nothing.
+"""
 
 import math
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from tflogreg.checks import inside_xla
 from tflogreg.families.base import Family
 from tflogreg.families.primitives import has_short_rows, row_marks, row_max, row_pick, row_sum
 
@@ -18,13 +25,13 @@ class Summary(NamedTuple):
     peak: tf.Tensor
     rest: tf.Tensor
     """`Σ exp(z - peak) - 1`, summed so that the peak's 1 never absorbs the small terms."""
-    label_term: tf.Tensor
-    """`Σ y` for float labels. For class indices, `exp(z - peak) - 1 - rest` at the label."""
+    label_sum: tf.Tensor
 
 
 def _peak(scores: tf.Tensor) -> tf.Tensor:
     # A row of masked classes gets a finite peak, so that its exponentials are 0 and not NaN.
-    return tf.maximum(row_max(scores), scores.dtype.min)
+    peak = row_max(scores)
+    return tf.where(peak < scores.dtype.min, tf.constant(scores.dtype.min, scores.dtype), peak)
 
 
 def _shift(scores: tf.Tensor, peak: tf.Tensor) -> tf.Tensor:
@@ -46,6 +53,16 @@ def _rest(shifted: tf.Tensor) -> tf.Tensor:
     return tf.where(total < 1.5, without_peak, total - 1.0)
 
 
+def _rest_at(shares: tf.Tensor, shifted: tf.Tensor) -> tf.Tensor:
+    """`_rest` in one sum, with the 1 taken from the terms in `shares`, which sum to 1.
+
+    The loss is tiny only if the whole label is on the peak, whose term is then exactly 0.
+    """
+    lifted = _lifted_exp(shifted)
+    rest = row_sum(tf.where(shares == 0.0, lifted, lifted - shares * _LIFT)) / _LIFT
+    return tf.where(rest < 0.0, tf.constant(0, rest.dtype), rest)
+
+
 def _fastest_form(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     if labels.dtype.is_integer and has_short_rows(scores):
         return tf.cast(row_marks(scores, labels), scores.dtype)
@@ -56,6 +73,13 @@ def log_softmax(scores: tf.Tensor) -> tf.Tensor:
     """The log-probabilities along the last axis."""
     shifted = _shift(scores, _peak(scores))
     return shifted - tf.math.log1p(_rest(shifted))
+
+
+def log_softmax_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+    """Minus the loss's gradient, with `upstream`, of any sign, in the labels' place."""
+    peak = _peak(scores)
+    summary = Summary(peak, _rest(_shift(scores, peak)), row_sum(upstream))
+    return -gradient(upstream, scores, summary)
 
 
 def softmax(scores: tf.Tensor) -> tf.Tensor:
@@ -72,26 +96,20 @@ def center(probabilities: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
     return direction - row_sum(tf.math.multiply_no_nan(direction, probabilities))
 
 
-def value(
-    labels: tf.Tensor, scores: tf.Tensor, label_sum: tf.Tensor | None = None
-) -> tuple[tf.Tensor, Summary]:
+def value(labels: tf.Tensor, scores: tf.Tensor) -> tuple[tf.Tensor, Summary]:
     """The loss `-Σ y log softmax(z)`, for class indices or for any non-negative `y`."""
     labels = _fastest_form(labels, scores)
     peak = _peak(scores)
     shifted = _shift(scores, peak)
     if labels.dtype.is_floating:
-        rest = _rest(shifted)
-        label_term = row_sum(labels) if label_sum is None else label_sum
-        loss = label_term * tf.math.log1p(rest) - row_sum(tf.math.multiply_no_nan(shifted, labels))
+        label_sum = row_sum(labels)
+        rest = _rest_at(labels / tf.maximum(label_sum, np.finfo(scores.dtype.name).tiny), shifted)
+        loss = label_sum * tf.math.log1p(rest) - row_sum(tf.math.multiply_no_nan(shifted, labels))
     else:
-        zero = tf.constant(0, scores.dtype)
-        others = row_sum(tf.where(row_marks(scores, labels), zero, _lifted_exp(shifted))) / _LIFT
-        own = _shift(row_pick(scores, labels), peak)
-        own_minus_one = tf.exp(own) - 1.0
-        rest = tf.maximum(others + own_minus_one, zero)
-        label_term = own_minus_one - rest
-        loss = tf.math.log1p(rest) - own
-    return tf.squeeze(loss, -1), Summary(peak, rest, label_term)
+        label_sum = tf.ones_like(peak)
+        rest = _rest_at(tf.cast(row_marks(scores, labels), scores.dtype), shifted)
+        loss = tf.math.log1p(rest) - _shift(row_pick(scores, labels), peak)
+    return tf.squeeze(loss, -1), Summary(peak, rest, label_sum)
 
 
 def gradient(
@@ -102,11 +120,17 @@ def gradient(
     `scale` has one value a row. Where it is 0, so is the result, whatever the row holds.
     """
     labels = _fastest_form(labels, scores)
-    exponentials = _lifted_exp(_shift(scores, summary.peak)) / _LIFT
-    if labels.dtype.is_floating:
-        numerator = summary.label_term * exponentials - labels - labels * summary.rest
+    if inside_xla() and not has_short_rows(scores):
+        # The same numbers by other operations, or XLA would store them for both passes to share.
+        half = _shift(0.5 * scores, 0.5 * summary.peak)
     else:
-        numerator = tf.where(row_marks(scores, labels), summary.label_term, exponentials)
+        half = 0.5 * _shift(scores, summary.peak)
+    exponentials = tf.square(tf.exp(half))
+    if labels.dtype.is_floating:
+        numerator = summary.label_sum * exponentials - labels - labels * summary.rest
+    else:
+        at_label = exponentials - 1.0 - summary.rest
+        numerator = tf.where(row_marks(scores, labels), at_label, exponentials)
     factor = tf.math.multiply_no_nan(tf.math.reciprocal(1.0 + summary.rest), scale)
     return tf.math.multiply_no_nan(numerator, factor)
 

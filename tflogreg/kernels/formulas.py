@@ -11,7 +11,7 @@ import tensorflow as tf
 from tflogreg import checks
 from tflogreg import labels as label_kinds
 from tflogreg.families import BinaryLoss, Family, softmax
-from tflogreg.families.primitives import row_marks, row_sum, width
+from tflogreg.families.primitives import row_marks, row_min, row_sum, width
 from tflogreg.kernels.gradients import Tensors
 
 
@@ -160,18 +160,14 @@ class SoftmaxFormula(Formula):
                 labels = tf.cast(row_marks(scores, labels), scores.dtype)
         else:
             labels = tf.cast(operands["labels"], scores.dtype)
-            valid = labels >= -checks.ROUNDING_SLACK
+            # A minimum may skip NaN, which the sum shows.
+            valid = (row_min(labels) >= -checks.ROUNDING_SLACK) & (row_sum(labels) < math.inf)
+            valid = tf.squeeze(valid, -1)
         return Targets(_smoothed(labels, operands, width(scores)), valid)
 
     def value(self, targets: Targets, scores: tf.Tensor) -> Sequence[tf.Tensor]:
-        if self.sparse:
-            losses, summary = softmax.value(targets.labels, scores)
-            return losses, targets.valid, *summary
-        # A NaN that the logits didn't cause carries an invalid label through the sum at no cost.
-        marked = checks.nan_unless(targets.valid, targets.labels)
-        losses, summary = softmax.value(marked, scores, label_sum=row_sum(targets.labels))
-        valid = ~tf.math.is_nan(losses) | tf.math.is_nan(tf.squeeze(summary.rest, -1))
-        return losses, valid, *summary
+        losses, summary = softmax.value(targets.labels, scores)
+        return losses, targets.valid, *summary
 
     def gradient(
         self, targets: Targets, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor

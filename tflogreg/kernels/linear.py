@@ -90,27 +90,33 @@ def _blocks(tensors: Tensors, wanted: tuple[str, ...]) -> Sequence[tf.Tensor]:
     if num_rows is None:
         num_rows = tf.shape(tensors["features"])[0]
     block = max(_LOGITS // (kernel.shape[1] or _LOGITS) // 16 * 16, _MIN_ROWS)
+    # Transposing once is faster than in every product, but is worth no more memory than a block.
+    transposed = tf.transpose(kernel) if (kernel.shape[0] or 0) <= block else None
 
     def add(rows: tf.Tensor, sums: Tensors) -> Tensors:
         features, by_row, shared = _block(tensors, rows)
-        weights = tf.gather(tensors["weights"], rows)
-        losses, *saved = passes.forward(_FORMULA, by_row, shared)
-        sums = {
-            **sums,
-            "losses": tf.tensor_scatter_nd_update(sums["losses"], rows[:, None], losses),
-        }
         if wanted:
-            slope = passes.backward(_FORMULA, {**by_row, "upstream": weights}, shared, saved)
+            by_row["upstream"] = tf.gather(tensors["weights"], rows)
+            losses, slope = passes.values_and_gradient(_FORMULA, by_row, shared)
+        else:
+            losses = passes.values(_FORMULA, by_row, shared)
+        places = rows[:, None]
+        sums = {**sums, "losses": tf.tensor_scatter_nd_update(sums["losses"], places, losses)}
         if "features" in wanted:
-            own = tf.matmul(slope, kernel, transpose_b=True)
-            sums["features"] = tf.tensor_scatter_nd_update(sums["features"], rows[:, None], own)
+            is_lazy = transposed is None
+            own = tf.matmul(slope, kernel if is_lazy else transposed, transpose_b=is_lazy)
+            sums["features"] = tf.tensor_scatter_nd_update(sums["features"], places, own)
         if "kernel" in wanted:
             sums["kernel"] += tf.matmul(features, slope, transpose_a=True)
         if "bias" in wanted:
             sums["bias"] += tf.reduce_sum(slope, 0)
         return sums
 
-    sums: Any = {name: tf.zeros(tf.shape(tensors[name]), kernel.dtype) for name in wanted}
+    # `tf.zeros` would become a constant, which stays in memory and can't be added to in place.
+    sums: Any = {
+        name: tf.raw_ops.Empty(shape=tf.shape(tensors[name]), dtype=kernel.dtype, init=True)
+        for name in wanted
+    }
     sums["losses"] = tf.zeros([num_rows], kernel.dtype)
     whole = num_rows - num_rows % block
     if tf.is_tensor(whole) or whole:

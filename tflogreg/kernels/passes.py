@@ -36,7 +36,8 @@ def losses(
             if at_once:
                 scale = _by_row(formula, tensors["upstream"])
                 return [tf.cast(tf.math.multiply_no_nan(saved.outputs[1], scale), scores.dtype)]
-            return [backward(formula, *split(tensors), saved.outputs, run)]
+            named = {f"saved{i}": x for i, x in enumerate(saved.outputs)}
+            return run(_Backward(formula), *split({**tensors, **named}))
 
         given = {**saved.inputs, "upstream": upstream}
         found = {}
@@ -51,21 +52,17 @@ def losses(
     return values, valid
 
 
-def forward(formula: Formula, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]:
-    """The losses, then what `backward` takes as `saved`, starting with which labels are valid."""
-    return routes.run(_Forward(formula), by_row, shared)
+def values(formula: Formula, by_row: Tensors, shared: Tensors) -> tf.Tensor:
+    """The losses alone, which can't be differentiated."""
+    return routes.run(_Forward(formula), by_row, shared)[0]
 
 
-def backward(
-    formula: Formula,
-    by_row: Tensors,
-    shared: Tensors,
-    saved: Sequence[tf.Tensor],
-    run: Callable = routes.run,
-) -> tf.Tensor:
-    """The gradient for the scores, given `by_row["upstream"]`, the one for the losses."""
-    named = {f"saved{i}": x for i, x in enumerate(saved)}
-    return run(_Backward(formula), {**by_row, **named}, shared)[0]
+def values_and_gradient(
+    formula: Formula, by_row: Tensors, shared: Tensors
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Likewise the losses, and the gradient of their sum under the weights `by_row["upstream"]`."""
+    values, _, gradient = routes.run(_Both(formula), by_row, shared)
+    return values, gradient
 
 
 def _by_row(formula: Formula, x: tf.Tensor) -> tf.Tensor:
@@ -117,17 +114,18 @@ class _Backward:
 
 @dataclass(frozen=True)
 class _Both:
-    """The losses, which labels are valid, and the gradient of each loss."""
+    """The losses, which labels are valid, and the gradient of each loss, times any `upstream`."""
 
     formula: Formula
 
-    needs_temporaries = True
+    needs_temporaries = False  # They fit where the gradient will go.
 
     def __call__(self, tensors: Tensors) -> Sequence[tf.Tensor]:
         targets, scores = _prepare(self.formula, tensors)
         values, valid, *summary = self.formula.value(targets, scores)
         one = checks.nan_unless(valid, tf.ones((), values.dtype))
-        gradient = self.formula.gradient(targets, scores, summary, _by_row(self.formula, one))
+        scale = tf.math.multiply_no_nan(one, tensors["upstream"]) if "upstream" in tensors else one
+        gradient = self.formula.gradient(targets, scores, summary, _by_row(self.formula, scale))
         return values * one, valid, gradient
 
 

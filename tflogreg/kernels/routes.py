@@ -26,6 +26,7 @@ HUGE = 4_000_000
 _NARROW = 32  # XLA vectorises rows shorter than this only if their results are one flat array
 _MAX_LENGTHS = 4  # shapes compiled whole that differ from one another in one axis
 _MAX_SHAPES = 24  # shapes, and block widths, compiled for one kernel
+_MAX_GRAPHS = 12  # further fixed lengths whose graphs go through blocks
 _MAX_CACHED = 512  # traced functions, and shapes counted
 
 
@@ -66,7 +67,7 @@ def run(kernel: Kernel, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]
         return kernel({**by_row, **shared})
     rows, width = by_row["scores"].shape
     signature = _signature(kernel, by_row, shared)
-    outputs = _choose(signature, rows, width)(*by_row.values(), *shared.values())
+    outputs = _call(_choose(signature, rows, width), by_row, shared)
     if not tf.executing_eagerly():
         for output in outputs:
             output.set_shape([rows, *output.shape[1:]])
@@ -93,7 +94,12 @@ def run_plain(kernel: Kernel, by_row: Tensors, shared: Tensors) -> Sequence[tf.T
     """As `run`, but never compiled."""
     if checks.inside_xla():
         return kernel({**by_row, **shared})
-    return _plain(_signature(kernel, by_row, shared))(*by_row.values(), *shared.values())
+    return _call(_plain(_signature(kernel, by_row, shared)), by_row, shared)
+
+
+def _call(function: Any, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]:
+    # The signature has settled what a public call would check, at a tenth of a small loss's time.
+    return function._call_flat([*by_row.values(), *shared.values()], function.captured_inputs)
 
 
 def _signature(kernel: Kernel, by_row: Tensors, shared: Tensors) -> _Signature:
@@ -122,6 +128,7 @@ def _choose(signature: _Signature, rows: int | None, width: int | None) -> Calla
         if not (huge and rows > _block_rows(width)) and _budget.admits(signature, rows, width):
             return _whole(signature, rows)
         use_blocks = use_blocks and rows >= _block_rows(width)
+        use_blocks = use_blocks and not _budget.is_retracing(signature, rows)
     if use_blocks and _budget.admits(signature, None, width):
         return _blocks_if_large(signature, _block_rows(width))
     return _plain(signature)
@@ -139,6 +146,7 @@ class _Budget:
     def __init__(self) -> None:
         self._granted: defaultdict[Hashable, set[tuple[int | None, int]]] = defaultdict(set)
         self._eager_calls: Counter[Hashable] = Counter()
+        self._traced_rows: defaultdict[_Signature, set[int]] = defaultdict(set)
 
     def admits(self, signature: _Signature, rows: int | None, width: int) -> bool:
         dtypes = tuple(dtype for _, dtype, _ in signature.by_row + signature.shared)
@@ -153,6 +161,15 @@ class _Budget:
             return False
         granted.add((rows, width))
         return True
+
+    def is_retracing(self, signature: _Signature, rows: int) -> bool:
+        """Whether every length seems to get its own graph, too short-lived to repay a loop."""
+        if tf.executing_eagerly():
+            return False
+        seen = self._traced_rows[signature]
+        if len(seen) < _MAX_GRAPHS:
+            seen.add(rows)
+        return rows not in seen
 
     def _has_come_back(self, key: Hashable) -> bool:
         if len(self._eager_calls) > _MAX_CACHED:

@@ -75,11 +75,9 @@ class CategoricalCrossentropy(Loss):
             p = probabilities.clip(tf.math.divide_no_nan(p, tf.reduce_sum(p, -1, keepdims=True)))
             given = {} if smoothing is None else {"smoothing": checks.as_dtype(smoothing, p.dtype)}
             targets, valid = SoftmaxFormula().targets({"labels": labels, **given}, p)
-            targets = tf.where(valid, targets, tf.constant(0, p.dtype))
+            targets = tf.where(valid[..., None], targets, tf.constant(0, p.dtype))
             losses = Losses(-tf.reduce_sum(targets * tf.math.log(p), -1), ())
-            return losses.also_checking(
-                Check(tf.reduce_all(valid, -1), unchecked.COLUMNS_MESSAGE, labels)
-            )
+            return losses.also_checking(Check(valid, unchecked.COLUMNS_MESSAGE, labels))
 
         return probabilities.losses(scores, of_probabilities)
 

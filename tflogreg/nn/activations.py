@@ -120,13 +120,6 @@ def _softmax_curvature(scores: tf.Tensor, upstream: tf.Tensor, direction: tf.Ten
     }
 
 
-# The log-softmax's derivatives are minus the cross-entropy's, with upstream in the labels' place.
-
-
-def _log_softmax_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
-    return -family.gradient(upstream, scores, family.value(upstream, scores)[1])
-
-
 def _log_softmax_curvature(scores: tf.Tensor, upstream: tf.Tensor, direction: tf.Tensor) -> Tensors:
     return {
         "scores": -family.curvature_product(upstream, scores, direction),
@@ -135,4 +128,6 @@ def _log_softmax_curvature(scores: tf.Tensor, upstream: tf.Tensor, direction: tf
 
 
 _softmax = partial(_by_rows, family.softmax, _softmax_gradient, _softmax_curvature)
-_log_softmax = partial(_by_rows, family.log_softmax, _log_softmax_gradient, _log_softmax_curvature)
+_log_softmax = partial(
+    _by_rows, family.log_softmax, family.log_softmax_gradient, _log_softmax_curvature
+)

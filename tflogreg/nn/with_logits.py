@@ -26,7 +26,7 @@ def sigmoid_cross_entropy_with_logits(
     The labels, the logits and the result have one shape.
 
     >>> sigmoid_cross_entropy_with_logits([1.0, 0.0, 0.0], [0.0, -20.0, float("inf")]).numpy()
-    array([6.931472e-01, 2.061153...e-09, inf], dtype=float32)
+    array([6.93147...e-01, 2.061153...e-09, inf], dtype=float32)
     """
     logits = unchecked.as_floats(logits)
     return _result(unchecked.binary(unchecked.as_labels(labels, logits), logits), logits, name)

@@ -142,8 +142,9 @@ class CompiledLoss:
     def _columns(self, y: np.ndarray, rows: tuple[int, ...], width: int) -> np.ndarray:
         if y.shape != (*rows, width) and (width, y.shape) != (1, rows):
             hint = " For class indices, use the sparse loss." * self._kind.startswith("categ")
+            expected = rows if width == 1 else (*rows, width)
             raise ValueError(
-                f"The {self._kind} loss needs labels of shape {rows if width == 1 else (*rows, width)}."
+                f"The {self._kind} loss needs labels of shape {expected}."
                 f"{hint} Received: `y` of shape {y.shape}"
             )
         return y.reshape(*rows, width).astype(np.float64)

@@ -178,6 +178,12 @@ class Design:
             return theta
         return np.column_stack([theta, bias.astype(np.float64) + self._offsets(kernel)])
 
+    def with_biases_centered(self, theta: np.ndarray) -> np.ndarray:
+        """`theta`, with one number added to every score so that the user's biases sum to zero."""
+        theta = theta.copy()
+        theta[:, -1] -= np.mean(theta[:, -1] - self._offsets((theta[:, :-1] / self.scale).T))
+        return theta
+
     def _offsets(self, kernel: np.ndarray) -> np.ndarray:
         return np.einsum("j,jk->k", self.shift, kernel.astype(np.float64))
 

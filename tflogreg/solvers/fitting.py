@@ -154,6 +154,8 @@ def _smallest(objective: Objective, point: Point) -> Point:
 def _store(objective: Objective, point: Point, failure: str | None, iterations: int) -> Fit:
     """Rounds the weights to their dtype, and describes what is left of the optimum."""
     design = objective.design
+    if objective.shifts_freely and design.intercept and not objective.penalty.on_bias:
+        point = point._replace(theta=design.with_biases_centered(objective.by_score(point.theta)))
     kernel, bias = design.to_user(objective.by_score(point.theta))
     is_hinge, size = has_kink(objective.family), magnitude(objective, point)
     stored = design.from_user(kernel, bias)

@@ -75,7 +75,7 @@ class ModelRows:
             x = batch.x
             if x.shape[1:] != shape:
                 raise ValueError(
-                    f"Every batch must have rows of one shape. Received: {shape}, then {x.shape[1:]}"
+                    f"All batches must have one row shape. Received: {shape}, then {x.shape[1:]}"
                 )
             if (
                 shortcut.rescales
