@@ -1,12 +1,13 @@
 """Shape checks and rearrangements, for shapes and ranks that may be unknown until run time."""
 
 import math
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from tflogreg import checks
 
-Shape = list[int] | tf.Tensor
+Shape: TypeAlias = list[int] | tf.Tensor
 
 
 def of(x: tf.Tensor) -> Shape:
@@ -111,7 +112,7 @@ def is_last(axis: int | tf.Tensor | None, x: tf.Tensor) -> bool:
 
 def move_to_last(x: tf.Tensor, axis: int | tf.Tensor | None, *, undo: bool = False) -> tf.Tensor:
     """`x` with `axis` moved to the end or, to `undo` that, with its last axis moved to `axis`."""
-    if is_last(axis, x):
+    if axis is None or is_last(axis, x):
         return x
     if x.shape.rank is None or tf.is_tensor(axis):
         rank = tf.rank(x)

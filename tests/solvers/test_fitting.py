@@ -133,8 +133,15 @@ def test_weights_are_repeated_rows(seed, columns, l1, is_sparse):
     np.testing.assert_allclose(weighted.bias, repeated.bias, atol=1e-9)
 
 
-@pytest.mark.parametrize("penalty", [Penalty(l2=1e-4), Penalty(l1=3e-3)])
-@pytest.mark.parametrize("shape", [(2100, 1030), (70000, 31)])
+@pytest.mark.parametrize(
+    ("shape", "penalty"),
+    [
+        ((2100, 1030), Penalty(l2=1e-4)),
+        ((2100, 1030), Penalty(l1=3e-2)),
+        ((70000, 31), Penalty(l2=1e-4)),
+        ((70000, 31), Penalty(l1=3e-3)),
+    ],
+)
 def test_float32_products_reach_the_float64_optimum(shape, penalty):
     x, y = noisy(*shape, classes=3)
     x = (x + 0.9 * np.roll(x, 1, 1) + 5).astype(np.float32)

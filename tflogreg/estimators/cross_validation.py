@@ -143,7 +143,7 @@ class LogisticRegressionCV(Logistic):
         x, y, weights = table.x[test], table.y[test], table.sample_weight[test]
         options = {"sample_weight": weights} if (weights != 1).any() else {}
         candidate = copy.copy(self)
-        vars(candidate).pop("feature_names_in_", None)  # The validated rows have none.
+        candidate.__dict__.pop("feature_names_in_", None)  # The validated rows have none.
         scores = []
         for kernel, bias, _ in fits:
             candidate._keep(family, solvers.Penalty(), kernel, bias)

@@ -198,10 +198,10 @@ def _plain(signature: _Signature) -> Callable:
 
 @functools.cache  # The budget bounds this cache and the next.
 def _whole(signature: _Signature, rows: int) -> Callable:
-    width = signature.by_row[0][2][0]
+    width = signature.by_row[0][2][0] or 0
     if not 1 < width < _NARROW:
         return signature.trace(signature.call, rows, compiled=True)
-    shapes = []
+    shapes: list[tf.TensorShape] = []
 
     def flat(*tensors: tf.Tensor) -> list[tf.Tensor]:
         outputs = signature.call(*tensors)

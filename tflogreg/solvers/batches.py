@@ -137,9 +137,8 @@ def merged(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _joined(batches: list[Batch]) -> Batch:
-    return Batch(
-        *(None if parts[0] is None else rows.join(parts) for parts in zip(*batches, strict=True))
-    )
+    x, y, weights = zip(*batches, strict=True)
+    return Batch(rows.join(x), rows.join(y), None if weights[0] is None else rows.join(weights))
 
 
 def split(batch: Batch, size: int) -> Iterator[Batch]:

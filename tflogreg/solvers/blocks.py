@@ -128,7 +128,7 @@ class DenseBlock(Block):
     def square_sums(self, by_row: np.ndarray) -> np.ndarray:
         x = self.features
         total = np.zeros((by_row.shape[1], x.shape[1]))
-        for rows in cached_slices(*x.shape, least=64):
+        for rows in cached_slices(len(x), x.shape[1], least=64):
             total += by_row[rows].T.astype(x.dtype) @ np.square(x[rows])
         return total
 

@@ -149,7 +149,7 @@ class CompiledLoss:
             )
         return y.reshape(*rows, width).astype(np.float64)
 
-    def _soft_labels(self, y: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+    def _soft_labels(self, y: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Any, str]:
         smoothing = self._options.get("label_smoothing", 0.0)
         if self._kind == "categorical_crossentropy":
             valid = (np.isfinite(y) & (y >= 0)).all(-1)

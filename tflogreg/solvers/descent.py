@@ -105,7 +105,8 @@ def descend(
         gap = progress.gap(preconditioner.is_exact or promise == 0) / size
         # One outlier's curvature can hide a real gap from any Hessian, but not from the gradient.
         steepness = np.abs(objective.steepest(point)).max(initial=0.0) / size
-        if gap <= tol and (steepness <= 10.0 * math.sqrt(tol) or gap <= _NO_GAP):
+        is_level = steepness <= math.sqrt(tol) * (0.1 if preconditioner.metric.has_outlier else 10)
+        if gap <= tol and (is_level or gap <= _NO_GAP):
             if preconditioner.is_exact or objective.has_l1:
                 # Newton's last step doubles the digits, and a proximal one makes the zeros exact.
                 last = objective.at(point.theta + step)

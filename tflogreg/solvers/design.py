@@ -50,15 +50,17 @@ class Design:
         self.feature_names = feature_names
         self.num_features, self.is_sparse, is_float32 = _agree_on_layout(spool, self.workers)
         self.width = self.num_features + intercept
-        self.dtype = np.dtype(dtype or (np.float32 if is_float32 else np.float64))
+        self.dtype: np.dtype = np.dtype(dtype or (np.float32 if is_float32 else np.float64))
 
         counts = sum(_counts(chunk) for chunk in spool)
         num_rows, self.entries, self.total_weight = self.workers.sum(counts)[0].tolist()
         self.num_rows = int(num_rows)
         is_large = self.entries > _ALWAYS_FLOAT64
         is_narrow = is_large and self.dtype != np.float64 and not self.is_sparse
-        self.product_dtype = np.dtype(np.float32 if is_narrow else np.float64)
-        self.gram_dtype = self.product_dtype if self.width > threads.WIDE else np.dtype(np.float64)
+        self.product_dtype: np.dtype = np.dtype(np.float32 if is_narrow else np.float64)
+        self.gram_dtype: np.dtype = np.dtype(
+            self.product_dtype if self.width > threads.WIDE else np.float64
+        )
 
         shift, scale = units.measure(spool, self.workers, self.centered)
         self.shift, self.scale = shift * affine[0] + affine[1], scale * affine[0]

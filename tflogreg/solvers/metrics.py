@@ -9,6 +9,8 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from tflogreg.solvers.blocks import symmetric
 from tflogreg.solvers.threads import blas_for
 
+_OUTLIER_SPIKE = 1e3
+
 
 class Matrix:
     """A symmetric matrix, of which only the lower triangle is read, plus a diagonal.
@@ -92,10 +94,14 @@ class Diagonal:
 
 
 class Metric:
-    """A block-diagonal matrix. A single part is repeated along the whole diagonal."""
+    """A block-diagonal matrix. A single part is repeated along the whole diagonal.
 
-    def __init__(self, parts: Sequence[Matrix | Diagonal]) -> None:
+    `spike` is the loss's largest curvature along a feature, over that along a typical one.
+    """
+
+    def __init__(self, parts: Sequence[Matrix | Diagonal], spike: float) -> None:
         self._parts = parts
+        self.has_outlier = spike > _OUTLIER_SPIKE
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         """The inverse times the flattened `vectors`, in their shape."""

@@ -31,7 +31,9 @@ class ModelRows:
         self, model: keras.Model, x: Any, y: Any, sample_weight: Any, class_weight: Any
     ) -> None:
         self._model, self._class_weight, self.count = model, class_weight, 0
-        stream = (batch for batch in batches.read(x, y, sample_weight) if len(batch.y))
+        stream: Iterator[Batch] = (
+            batch for batch in batches.read(x, y, sample_weight) if len(batch.y)
+        )
         first = list(itertools.islice(stream, 1))
         # A worker with an empty shard still needs to know the last layer.
         example = first[0].x if first else _blank_inputs(model)
@@ -107,8 +109,9 @@ def _trace(model: keras.Model, batch: Batch) -> Trace:
     inputs = getattr(model, "inputs", None) or ()
     if len(inputs) == 1 and hasattr(batch.x, "shape"):
         # Keras adds or drops a last axis of size 1 by itself.
-        expected, shape = tuple(inputs[0].shape), tuple(batch.x.shape)
-        forms = (shape, (*shape, 1), shape[:-1] if shape[-1] == 1 else shape)
+        expected = tuple(inputs[0].shape)
+        shape: tuple[int | None, ...] = tuple(batch.x.shape)
+        forms = (shape, (*shape, 1), shape[:-1] if shape[-1:] == (1,) else shape)
         if not any(_fits(form, expected) for form in forms):
             raise ValueError(
                 f"The model takes inputs of shape {expected}, where the first axis is the rows: a "

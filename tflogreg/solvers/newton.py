@@ -1,7 +1,7 @@
 """The Hessian for Newton's method, and its cheaper estimates for preconditioning L-BFGS."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,7 +35,8 @@ def score_hessians(
     return objective.design.grams(weights, objective.num_scores, dtype)
 
 
-class _Dense(NamedTuple):
+@dataclass
+class _Dense:
     """Lower triangles, each to be multiplied by `factor`, from `share` of the rows."""
 
     objective: Objective
@@ -45,18 +46,19 @@ class _Dense(NamedTuple):
 
     def __call__(self, ridge: np.ndarray) -> Metric:
         design = self.objective.design
-        parts = []
+        parts, spike = [], 0.0
         # Enough to keep the gradient's rounding errors from causing long steps where all is flat.
         damping = 1e-6 if design.product_dtype == np.float32 else 1e-13
         for lower in self.lowers:
             diagonal = self.factor * lower.diagonal().astype(np.float64).reshape(-1, design.width)
             typical = _typical(diagonal, design.intercept)
+            spike = max(spike, diagonal.max() / typical)
             extra = ridge + damping * (diagonal + typical)
             if self.share < 1.0:
                 # A sample can miss a rare feature: allow it the curvature of one sampled row.
                 extra += np.maximum(typical / (self.share * design.num_rows) - diagonal, 0.0)
             parts.append(Matrix(lower, extra.ravel(), self.factor))
-        return Metric(parts)
+        return Metric(parts, spike)
 
 
 def _typical(diagonal: np.ndarray, intercept: bool) -> float:
@@ -109,6 +111,7 @@ def diagonal(objective: Objective, theta: np.ndarray, share: float) -> Estimate:
     variances += totals / objective.design.num_rows
 
     def metric(ridge: np.ndarray) -> Metric:
-        return Metric([Diagonal(v + ridge, m) for v, m in zip(variances, means, strict=True)])
+        parts = [Diagonal(v + ridge, m) for v, m in zip(variances, means, strict=True)]
+        return Metric(parts, (variances / totals).max())
 
     return metric

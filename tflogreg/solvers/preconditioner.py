@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflogreg.solvers import newton
+from tflogreg.solvers.metrics import Metric
 from tflogreg.solvers.objective import Objective, Point
 
 MAX_EXACT_PARAMETERS = 4096
@@ -130,7 +131,7 @@ class Preconditioner:
     def _renew(self, objective: Objective, point: Point, level: int) -> None:
         self._level, self._value, self._age = level, point.value, 0
         rung = self._ladder[level]
-        self._estimate = self.metric = None  # type: ignore[assignment]  # Frees them first.
+        self._estimate, self.metric = None, Metric([], 0.0)  # Frees the old ones first.
         self._estimate = rung.estimate(objective, point.theta, rung.share)
         self._factorize(objective)
 

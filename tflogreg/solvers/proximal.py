@@ -75,7 +75,7 @@ class ProximalQuasiNewton(QuasiNewton):
 def _candidates(active: np.ndarray, steepness: np.ndarray) -> np.ndarray:
     """The active parameters, and at most as many again of those that most want to leave 0."""
     eager = np.flatnonzero(~active & (steepness > 0))
-    limit = max(np.count_nonzero(active), _LEAST_ENTERING)
+    limit = max(int(active.sum()), _LEAST_ENTERING)
     if len(eager) > limit:
         eager = eager[np.argpartition(-steepness[eager], limit)[:limit]]
     return np.sort(np.concatenate([np.flatnonzero(active), eager]))

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from tflogreg.solvers.spool import Rows, Spool
 
-STREAM_MEMORY = 2**26
+STREAM_MEMORY: float = 2**26
 """The bytes of a stream that stay in memory. The rest goes to a temporary file."""
 
 _CHUNK_ENTRIES = 2**23
@@ -128,5 +128,5 @@ def _check_values(chunk: Rows, first_row: int, names: Names) -> None:
             raise ValueError(
                 "The features must hold no NaN or infinity: impute such values, or drop their "
                 f"rows. Received: {values[column]} in row {first_row + row}, "
-                f"{feature_name(column, names)}"
+                f"{feature_name(int(column), names)}"
             )

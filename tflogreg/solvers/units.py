@@ -5,6 +5,7 @@ is left. Neither follows an outlier, a constant feature becomes exactly 0, and a
 mostly 0 stays so.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -31,13 +32,14 @@ def measure(spool: Spool, workers: Workers, center: bool) -> tuple[np.ndarray, n
     shift = workers.gather(shift)[workers.gather(num_rows).argmax()]
 
     if is_sparse:
-        sums = workers.sum(*sum(_exponents(_shifted(chunk.features, shift)) for chunk in spool))
+        by_chunk = (_exponents(_shifted(chunk.features, shift)) for chunk in spool)
+        sums = workers.sum(*reduce(np.add, by_chunk))
     else:
         sums = workers.sum(*_exponents(sample - shift))
         unseen = np.flatnonzero(sums[1] == 0)
         if unseen.size:
-            rare = sum(_exponents(chunk.features[:, unseen] - shift[unseen]) for chunk in spool)
-            sums[0][unseen], sums[1][unseen] = workers.sum(*rare)
+            rare = (_exponents(chunk.features[:, unseen] - shift[unseen]) for chunk in spool)
+            sums[0][unseen], sums[1][unseen] = workers.sum(*reduce(np.add, rare))
     exponents = np.round(sums[0] / np.maximum(sums[1], 1))
     if not is_sparse:
         peaks = workers.gather(np.abs(sample - shift).max(0, initial=0)).max(0)
