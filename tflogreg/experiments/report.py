@@ -31,6 +31,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .7rem; text-align: right }
 .answers { background: #f3f6fa; width: 100% }
 .answers th, .answers td { text-align: left; vertical-align: top; padding: .4rem .8rem }
+@media (min-width: 50rem) { .answers th { white-space: nowrap } }
 .question { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start }
 .question div { flex: 1 1 20rem } .question img { width: 31rem; max-width: 100% }
 .confusion { font-size: .875rem } .confusion td, .confusion th { padding: .3rem .5rem }

@@ -106,12 +106,11 @@ class ModelRows:
 
 
 def _trace(model: keras.Model, batch: Batch) -> Trace:
-    inputs = getattr(model, "inputs", None) or ()
+    inputs = getattr(model, "inputs", None) or []
     if len(inputs) == 1 and hasattr(batch.x, "shape"):
         # Keras adds or drops a last axis of size 1 by itself.
-        expected = tuple(inputs[0].shape)
-        shape: tuple[int | None, ...] = tuple(batch.x.shape)
-        forms = (shape, (*shape, 1), shape[:-1] if shape[-1:] == (1,) else shape)
+        expected, shape = tuple(inputs[0].shape), tuple(batch.x.shape)
+        forms = (shape, (*shape, 1), shape[:-1] if shape[-1] == 1 else shape)
         if not any(_fits(form, expected) for form in forms):
             raise ValueError(
                 f"The model takes inputs of shape {expected}, where the first axis is the rows: a "
