@@ -41,7 +41,7 @@ def keras_step(method, side, x, y):
     else:
         model = keras.Sequential([backbone, keras.layers.Dense(CLASSES)])
         model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    model.build(x.shape)
+    model(x[:1])
     return lambda: getattr(model, method)(x, y, batch_size=len(y), verbose=0)
 
 

@@ -20,11 +20,23 @@ def _with_specs(spec):
     return mode
 
 
+def _in_a_session(function):
+    def run(*args):
+        arrays = [tf.convert_to_tensor(a).numpy() for a in args]
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            feeds = {tf.compat.v1.placeholder(a.dtype, [None] * a.ndim): a for a in arrays}
+            results = session.run(function(*feeds), feeds)
+        return tf.nest.map_structure(tf.constant, results)
+
+    return run
+
+
 MODES = {
     "eager": lambda function: lambda *args: function(*map(tf.convert_to_tensor, args)),
     "function": _with_specs(tf.TensorSpec.from_tensor),
     "unknown lengths": _with_specs(lambda t: tf.TensorSpec([None] * t.shape.rank, t.dtype)),
     "unknown rank": _with_specs(lambda t: tf.TensorSpec(None, t.dtype)),
+    "session": _in_a_session,
     "xla": lambda function: (
         lambda *args: tf.function(function, jit_compile=True)(*map(tf.convert_to_tensor, args))
     ),

@@ -1,4 +1,7 @@
-"""Checks on tensors that work eagerly, in graphs and under XLA."""
+"""Checks on tensors that work eagerly, in graphs and under XLA.
+
+In a TensorFlow 1 graph `==` compares tensors by identity, so the losses use `tf.equal` throughout.
+"""
 
 from typing import Any
 
@@ -31,10 +34,11 @@ def inside_xla() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def require_all(valid: tf.Tensor, message: str, received: tf.Tensor | None) -> None:
+def require_all(valid: tf.Tensor, message: str, received: tf.Tensor | None) -> list[tf.Operation]:
     """Raise unless all of `valid`, whose axes are the leading ones of `received`, is true.
 
-    XLA drops assertions, so callers also turn their result into NaN where it is not.
+    XLA drops assertions, so callers also turn their result into NaN where it is not. A session
+    runs only those that a result depends on: pass what this returns to `after`.
     """
     if tf.executing_eagerly():
         if not (flags := np.asarray(valid)).all():
@@ -43,7 +47,16 @@ def require_all(valid: tf.Tensor, message: str, received: tf.Tensor | None) -> N
             at = f" at index {list(map(int, place))}" if place else ""
             raise InvalidArgument(f"{message} Received: {found!s}{at}")
     elif not inside_xla():
-        tf.raw_ops.Assert(condition=tf.reduce_all(valid), data=[message])
+        return [tf.raw_ops.Assert(condition=tf.reduce_all(valid), data=[message])]
+    return []
+
+
+def after(assertions: list[tf.Operation], x: tf.Tensor) -> tf.Tensor:
+    """`x`, which a session computes only with the assertions. A `tf.function` runs them anyway."""
+    if not assertions or tf.inside_function():
+        return x
+    with tf.control_dependencies(assertions):
+        return tf.identity(x)
 
 
 def guard(x: tf.Tensor, condition: tf.Tensor, message: str, *shapes: Any) -> tf.Tensor:
@@ -85,7 +98,7 @@ def cannot_be_probabilities(values: tf.Tensor) -> tf.Tensor:
 def differs(labels: tf.Tensor, value: int) -> tf.Tensor:
     """Which labels aren't `value`, which their own dtype may be unable to hold."""
     wide = tf.float64 if labels.dtype.is_floating else tf.int64
-    return tf.cast(labels, wide) != value
+    return tf.not_equal(tf.cast(labels, wide), value)
 
 
 def class_indices(labels: tf.Tensor, num_classes: int | tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

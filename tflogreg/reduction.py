@@ -55,8 +55,7 @@ def spread(weights: tf.Tensor, losses: tf.Tensor) -> tf.Tensor:
             weights = tf.squeeze(weights, -1)
         elif own.rank == target.rank - 1 and target[-1] == 1:
             weights = tf.expand_dims(weights, -1)
-        pairs = zip(reversed(weights.shape), reversed(target), strict=False)
-        if weights.shape.rank > target.rank or any(w not in (1, None, n or w) for w, n in pairs):
+        if not shapes.may_broadcast(weights.shape, target):
             raise checks.InvalidArgument(
                 "Weights and masks must broadcast to the shape of the losses; for one weight a "
                 f"sequence, use shape (batch, 1). Received: {own} for losses of shape {target}"
@@ -94,7 +93,7 @@ def divide(
             return total / max(like.shape.num_elements(), 1)
         return tf.math.divide_no_nan(total, tf.cast(tf.size(like, tf.int64), total.dtype))
     if divisor is Divisor.NONZERO_WEIGHTS:
-        counted = tf.cast(counted != 0.0, total.dtype)
+        counted = tf.cast(tf.not_equal(counted, 0.0), total.dtype)
     return tf.math.divide_no_nan(total, tf.reduce_sum(counted))
 
 
@@ -111,7 +110,7 @@ def reduce(
     if weights is None:
         values = losses.checked()
     else:
-        values = tf.math.multiply_no_nan(losses.checked(skipped=weights == 0.0), weights)
+        values = tf.math.multiply_no_nan(losses.checked(skipped=tf.equal(weights, 0.0)), weights)
     if divisor is None:
         return values
     return divide(tf.reduce_sum(values), divisor, values, weights, mask)

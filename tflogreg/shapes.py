@@ -15,26 +15,43 @@ def of(x: tf.Tensor) -> Shape:
     return x.shape.as_list() if x.shape.is_fully_defined() else tf.shape(x)
 
 
-def _equal(a: Shape, b: Shape) -> tf.Tensor:
-    # Both sides have one length whatever the ranks, so the comparison can't fail or broadcast.
+def equal(a: Shape, b: Shape) -> tf.Tensor:
+    """Whether two vectors of integers, of any lengths, are the same."""
+    # Both sides have one length whatever theirs are, so the comparison can't fail or broadcast.
     a, b = tf.convert_to_tensor(a, tf.int32), tf.convert_to_tensor(b, tf.int32)
-    return tf.reduce_all(tf.concat([tf.shape(a), a, b], 0) == tf.concat([tf.shape(b), b, a], 0))
+    return tf.reduce_all(
+        tf.equal(tf.concat([tf.shape(a), a, b], 0), tf.concat([tf.shape(b), b, a], 0))
+    )
 
 
-def matched(labels: tf.Tensor, scores: tf.Tensor, *, sparse: bool = False) -> tf.Tensor:
+def may_broadcast(own: tf.TensorShape, target: tf.TensorShape) -> bool:
+    """False if `own` is known not to broadcast to `target` without enlarging it."""
+    if own.rank is None or target.rank is None:
+        return True
+    pairs = zip(reversed(own), reversed(target), strict=False)
+    return own.rank <= target.rank and all(w in (1, None, n or w) for w, n in pairs)
+
+
+def matched(
+    labels: tf.Tensor,
+    scores: tf.Tensor,
+    *,
+    sparse: bool = False,
+    name: str = "logits or predictions",
+) -> tf.Tensor:
     """`scores`, once `labels` is found to have its shape (less the last axis, if `sparse`)."""
     stop = -1 if sparse else None
     if sparse:
-        message = "The labels must be class indices, shaped like the logits less their class axis."
+        message = f"The labels must be class indices, shaped like the {name} less their last axis."
     else:
-        message = "The labels must have the same shape as the logits or predictions."
+        message = f"The labels must have the same shape as the {name}."
     expected = scores.shape if scores.shape.rank is None else scores.shape[:stop]
     if not labels.shape.is_compatible_with(expected):
         raise checks.InvalidArgument(f"{message} Received: {labels.shape} and {scores.shape}")
     if labels.shape.is_fully_defined() and expected.is_fully_defined():
         return scores
     found, other = of(labels), of(scores)
-    return checks.guard(scores, _equal(found, other[:stop]), message, found, other)
+    return checks.guard(scores, equal(found, other[:stop]), message, found, other)
 
 
 def same_rows(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
@@ -43,13 +60,13 @@ def same_rows(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
         return scores
     found, other = of(labels), of(scores)
     message = "There must be one label for each row of scores."
-    return checks.guard(scores, _equal(found[:-1], other[:-1]), message, found, other)
+    return checks.guard(scores, equal(found[:-1], other[:-1]), message, found, other)
 
 
 def same_width(a: tf.Tensor, b: tf.Tensor, message: str) -> tf.Tensor:
     """`b`, once its last axis is found to be as long as that of `a`."""
     if a.shape[-1] is None or b.shape[-1] is None:
-        return checks.guard(b, tf.shape(a)[-1] == tf.shape(b)[-1], message, of(a), of(b))
+        return checks.guard(b, tf.equal(tf.shape(a)[-1], tf.shape(b)[-1]), message, of(a), of(b))
     if a.shape[-1] != b.shape[-1]:
         raise checks.InvalidArgument(f"{message} Received: {a.shape} and {b.shape}")
     return b
@@ -66,7 +83,7 @@ def repeat_single_row(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     if labels.shape.rank is None or labels.shape.rank != scores.shape.rank:
         missing = tf.maximum(tf.rank(scores) - tf.rank(labels), 0)
         own = tf.pad(own, [[missing, 0]], constant_values=1)
-    single = (tf.size(labels) == own[-1]) & (own[-1] == other[-1])
+    single = tf.equal(tf.size(labels), own[-1]) & tf.equal(own[-1], other[-1])
     return tf.broadcast_to(labels, tf.where(single, other, own))
 
 
@@ -74,7 +91,7 @@ def same_rank(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Reconcile a trailing axis of length 1 as Keras does: add it to a vector, or else drop it."""
     if a.shape.rank is None or b.shape.rank is None:
         low, high = tf.minimum(tf.rank(a), tf.rank(b)), tf.maximum(tf.rank(a), tf.rank(b))
-        rank = tf.where(low == 1, high, low)
+        rank = tf.where(tf.equal(low, 1), high, low)
         a, b = (tf.reshape(x, tf.concat([tf.shape(x), [1]], 0)[:rank]) for x in (a, b))
     elif a.shape.rank == b.shape.rank + 1:
         b, a = same_rank(b, a)
@@ -87,8 +104,8 @@ def drop_label_axis(labels: tf.Tensor, scores: tf.Tensor, axis: int = -1) -> tf.
     """Class indices without the axis of length 1 that they may have in place of the classes."""
     if labels.shape.rank is None or scores.shape.rank is None:
         shape = tf.shape(labels)
-        is_axis = tf.range(tf.rank(labels)) == axis % tf.rank(scores)
-        dropped = is_axis & (shape == 1) & (tf.rank(labels) == tf.rank(scores))
+        is_axis = tf.equal(tf.range(tf.rank(labels)), axis % tf.rank(scores))
+        dropped = is_axis & tf.equal(shape, 1) & tf.equal(tf.rank(labels), tf.rank(scores))
         return tf.reshape(labels, tf.boolean_mask(shape, ~dropped))
     if labels.shape.rank == scores.shape.rank > 0:
         for candidate in (axis, -1):

@@ -68,6 +68,7 @@ def test_npz_images_stay_bytes_under_any_letter_case(tmp_path):
         ({"y_test": np.eye(3)}, "argmax"),
         ({"x_test": np.ones((3, 5))}, r"\(4,\) and \(5,\)"),
         ({"x_test": np.array([[0.0] * 4, [0, np.nan, 0, 0], [0] * 4])}, "x_test.*row 1"),
+        ({"x_test": np.full((3, 4), -1e200)}, "fit in float32"),
         ({"x_test": np.ones((0, 4)), "y_test": []}, r"shape \(0, 4\)"),
         ({"y_test": np.array([0, 1, 2], object)}, "y_test.npy.*astype"),
     ],

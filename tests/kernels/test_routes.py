@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.harness import MODES, assert_refused, assert_same, random_batch, with_gradients
 from tflogreg import losses, nn
-from tflogreg.kernels import routes
+from tflogreg.kernels import budget, routes
 
 FUNCTIONS = [
     ("sparse", "sparse_softmax_cross_entropy_with_logits"),
@@ -22,7 +22,7 @@ def compiled(monkeypatch):
         "SMALL": 100,
         "BLOCK": 640,
         "HUGE": 2000,
-        "_budget": routes._Budget(),
+        "_budget": budget.Budget(),
     }.items():
         monkeypatch.setattr(routes, name, value)
     routes._blocks_if_large.cache_clear()
@@ -83,6 +83,20 @@ def test_jacobians_and_forward_mode_on_the_compiled_routes(unknown):
     assert_same(ours(*batch), derivatives(tf.nn)(*batch))
 
 
+def test_second_derivatives_through_a_jacobian_on_the_compiled_routes():
+    def hessian(module, labels, logits):
+        with tf.GradientTape() as outer:
+            outer.watch(logits)
+            with tf.GradientTape() as inner:
+                inner.watch(logits)
+                loss = module.sparse_softmax_cross_entropy_with_logits(labels, logits)
+            penalty = tf.square(inner.jacobian(loss, logits))
+        return outer.gradient(penalty, logits)
+
+    batch = random_batch("sparse", (4, 40))
+    assert_same(tf.function(hessian)(nn, *batch), hessian(tf.nn, *batch))
+
+
 def test_many_lengths_compile_few_shapes(compiled):
     labels, logits = random_batch("sparse", (45, 40))
     for rows in np.repeat(np.arange(20, 45), 3):
@@ -93,8 +107,8 @@ def test_many_lengths_compile_few_shapes(compiled):
 
 
 def test_endless_retracing_falls_back_to_plain_ops(monkeypatch):
-    monkeypatch.setattr(routes, "_MAX_GRAPHS", 1)
-    monkeypatch.setattr(routes._Budget, "admits", lambda self, signature, rows, width: rows is None)
+    monkeypatch.setattr(budget, "_MAX_GRAPHS", 1)
+    monkeypatch.setattr(budget.Budget, "admits", lambda self, kernel, rows, width: rows is None)
     function = tf.function(nn.sparse_softmax_cross_entropy_with_logits)
     for rows, is_compiled in [(20, True), (21, False)]:
         batch = random_batch("sparse", (rows, 40))

@@ -207,3 +207,26 @@ def test_ragged_rows_must_match():
         Sparse(True)(tf.ragged.constant([[0, 0]]), tf.ragged.constant([[[2.0, 0], [1]]]))
     with pytest.raises(ValueError, match="both be ragged"):
         Sparse(True)(tf.zeros((2, 2)), logits)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+def test_weights_of_one_for_each_prediction_change_nothing(reduction):
+    loss, batch = Binary(True, reduction=reduction), random_batch("binary", (4, 3))
+    assert_close(loss(*batch, tf.ones((4, 3))), loss(*batch))
+
+
+def test_predictions_with_a_trailing_axis():
+    labels, logits = random_batch("dense", (4, 3))
+    assert_close(Categorical(True)(labels, logits[..., None]), Categorical(True)(labels, logits))
+
+
+def test_a_pos_weight_of_the_wrong_length_is_named():
+    with pytest.raises(ValueError, match="`pos_weight` must broadcast"):
+        Binary(True, pos_weight=[1, 2])(tf.ones((2, 3)), tf.ones((2, 3)))
+
+
+def test_a_function_in_a_functional_model(tmp_path):
+    inputs, batch = [keras.Input((3,)), keras.Input((3,))], random_batch("binary", (4, 3))
+    keras.Model(inputs, binary_crossentropy(*inputs, True, 0.1)).save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    assert_close(model(list(batch)), binary_crossentropy(*batch, True, 0.1))

@@ -162,3 +162,28 @@ def test_the_fused_classifier_saves_and_refuses_metrics(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert_close(loaded.predict(x, verbose=0), model(x))
     assert_close(trained(loaded, x, y), trained(model, x, y))
+
+
+def test_the_fused_classifier_takes_a_subclassed_backbone_and_exports(tmp_path):
+    class Backbone(keras.Layer):
+        def call(self, x):
+            return tf.one_hot(tf.cast(x, tf.int32), 9)
+
+    x = np.arange(9, dtype="float32")
+    model = models.FusedSoftmaxClassifier(Backbone(), 9)
+    model.compile(keras.optimizers.SGD(100.0))
+    model.fit(x, x, verbose=0)
+    model.export(tmp_path / "served", verbose=False)
+    assert np.argmax(tf.saved_model.load(tmp_path / "served").serve(x), -1).tolist() == x.tolist()
+
+
+def test_the_fused_classifier_keeps_float_token_numbers_under_mixed_precision():
+    embedding = keras.layers.Embedding(3000, 4, dtype="mixed_bfloat16")
+    model = models.FusedSoftmaxClassifier(embedding, 5, dtype="mixed_bfloat16")
+    assert_close(model(np.float32([2049, 2051])), model(np.int32([2049, 2051])))
+
+
+def test_a_sigmoid_endpoint_sums_over_a_vector_of_logits():
+    layer = layers.SigmoidCrossEntropy("sum")
+    layer(tf.zeros(3), labels=tf.ones(3))
+    assert_close(layer.losses[0], 3 * np.log(2))

@@ -87,3 +87,17 @@ def test_bad_weights_and_reduction():
         losses.sigmoid_cross_entropy(tf.ones((2, 2)), tf.ones((2, 2)), [1.0, 2.0])
     with pytest.raises(ValueError, match="weighted_sum"):
         losses.sigmoid_cross_entropy([1.0], [1.0], reduction="total")
+
+
+def test_the_hinge_is_flat_at_its_kink():
+    def gradient(module):
+        logits = tf.Variable([1.0, -1.0, 0.5])
+        with tf.GradientTape() as tape:
+            loss = module.hinge_loss([1.0, 0, 1], logits)
+        return tape.gradient(loss, logits)
+
+    assert_same(gradient(losses), gradient(tf.compat.v1.losses))
+
+
+def test_a_session_runs_the_value_checks():
+    assert_refused("session", losses.sparse_softmax_cross_entropy, [3], [[0.0, 0]], match="whole")

@@ -58,3 +58,15 @@ def test_votes_layer_reloads(tmp_path):
     votes = keras.models.load_model(tmp_path / "m.keras")(X).numpy()
     np.testing.assert_array_equal(votes.round().sum(1), 6)
     np.testing.assert_array_equal(votes.argmax(1), models.predict_classes(scores, X))
+
+
+def test_a_subclassed_model_may_assign_its_head_first():
+    class Own(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.head, self.body = layers.LinearHead(families.Softmax(3)), keras.layers.Dense(4)
+
+        def call(self, x):
+            return self.head(self.body(x))
+
+    assert models.predict_proba(Own(), np.ones((2, 5))).shape == (2, 3)

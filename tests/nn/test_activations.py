@@ -67,3 +67,31 @@ def test_information_at_zero(function, mode):
 def test_distributions_need_the_same_outcomes():
     with pytest.raises(ValueError, match="same number of outcomes"):
         nn.kl_divergence(np.ones((3, 1)), np.full((3, 2), 0.5))
+
+
+def test_ragged_inputs():
+    z = tf.ragged.constant([[1.0, 2], [], [3.0]])
+    for name, *args in [
+        ("sigmoid", z),
+        ("softmax", z),
+        ("sigmoid_cross_entropy_with_logits", z / 3, z),
+    ]:
+        ours, theirs = (getattr(module, name)(*args) for module in (nn, tf.nn))
+        assert ours.row_lengths().numpy().tolist() == [2, 0, 1]
+        assert_same(ours.values, theirs.values)
+    with pytest.raises(ValueError, match="flat_values"):
+        nn.log_softmax(z)
+
+
+def test_a_list_of_arrays_keeps_their_dtype():
+    assert nn.softmax([np.zeros(2), np.ones(2)]).dtype == tf.float64
+
+
+def test_a_scalar_has_no_axis():
+    with pytest.raises(ValueError, match="axis"):
+        nn.softmax(1.0)
+
+
+def test_a_softmax_converts_to_lite():
+    function = tf.function(nn.softmax).get_concrete_function(tf.TensorSpec([None, 100]))
+    assert tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()

@@ -79,6 +79,19 @@ def per_example(function, y, z):
     return tf.vectorized_map(lambda row: value_and_gradient(function)(*row), (y, z))
 
 
+def around_a_map(function, y, z):
+    return nested(lambda *batch: per_example(function, *batch)[1], y, z, 1) + nested(
+        lambda *batch: tf.vectorized_map(lambda row: function(*row), batch), y, z, 2
+    )
+
+
+def jacobian_of_a_jacobian(function, y, z):
+    with tf.GradientTape() as tape:
+        tape.watch(z)
+        first = jacobian(function, y, z)
+    return tape.jacobian(first, z)
+
+
 def through_a_function(function, y, z):
     return nested(tf.function(function), y, z, order=2)
 
@@ -96,6 +109,9 @@ def through_a_function(function, y, z):
         (forward_mode, "eager"),
         (forward_mode, "function"),
         (per_example, "eager"),
+        (around_a_map, "eager"),
+        (jacobian_of_a_jacobian, "eager"),
+        (jacobian_of_a_jacobian, "function"),
     ],
 )
 def test_derivatives(name, derivative, mode):
@@ -112,3 +128,13 @@ def test_curvature_at_zero_and_in_the_tails():
     assert_close(tf.linalg.diag_part(found), [0.75, 0.25, 2.0611536e-9])
     found = hessian(nn.sparse_softmax_cross_entropy_with_logits, 0, tf.constant([20.0, 0]))
     assert_close(found / 2.0611536e-9, [[1, -1], [-1, 1]])
+
+
+@pytest.mark.parametrize("name", ["sparse loss", "softmax loss", "sigmoid loss"])
+def test_a_masked_class_keeps_second_derivatives_finite_through_a_function(name):
+    kind, function, _ = FUNCTIONS[name]
+    y = tf.constant([0]) if kind == "sparse" else tf.constant([[1.0, 0, 0]])
+    z = tf.constant([[2, -float("inf"), 0.5]])
+    found = hessian(tf.function(function), y, z)
+    assert_close(found, hessian(function, y, z), atol=1e-7)
+    assert tf.reduce_all(tf.math.is_finite(found))

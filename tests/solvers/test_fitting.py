@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import optimize, sparse, special
 from sklearn.datasets import load_iris
 from threadpoolctl import threadpool_info
 
@@ -188,3 +189,35 @@ def test_blas_gets_its_threads_back():
 def test_bad_input_names_the_place(x, y, weights, message):
     with pytest.raises(ValueError, match=message):
         fitted(x, y, weights=weights)
+
+
+@pytest.mark.parametrize("penalty", [Penalty(l1=1e-3), Penalty(l1=1e-5), Penalty(1e-3, 1e-3)])
+@pytest.mark.parametrize("classes", [4, 7])
+def test_an_l1_softmax_on_unscaled_features_meets_the_conditions_of_an_optimum(classes, penalty):
+    data = sm.datasets.anes96.load_pandas().data
+    x = data.assign(popul=1000 * data.popul).drop(columns="PID").to_numpy()
+    y = data.PID.to_numpy(int) % classes
+    kernel, bias, solution = fitted(x, y, f.Softmax(classes), penalty)
+    assert solution.converged and solution.iterations < 20
+    errors = special.softmax(x @ kernel + bias, 1) - np.eye(classes)[y]
+    slope = x.T @ errors / len(x) + 2 * penalty.l2 * kernel
+    left = slope + np.where(kernel, np.sign(kernel), -np.clip(slope / penalty.l1, -1, 1)) * penalty.l1
+    assert np.abs(left / x.std(0)[:, None]).max() < 1e-8
+
+
+def test_an_l1_hinge_with_few_rows_on_the_margin():
+    random = np.random.default_rng(0)
+    x, y = random.lognormal(0, 3, (40, 30)), random.integers(0, 2, 40)
+    margins = (2 * y[:, None] - 1) * np.column_stack([x, np.ones(40)])
+    costs = np.concatenate([[1e-3] * 30 + [0]] * 2 + [np.full(40, 1 / 40)])
+    best = optimize.linprog(costs, -np.hstack([margins, -margins, np.eye(40)]), -np.ones(40)).fun
+    solution = fitted(x, y, f.TwoClass(f.Hinge()), Penalty(l1=1e-3)).solution
+    assert solution.converged
+    assert solution.objective == pytest.approx(best, rel=1e-3)
+
+
+def test_a_sum_of_columns_rounded_to_float32_is_named_and_not_fitted():
+    x, y = noisy(500, 2)
+    kernel, _, solution = fitted(np.column_stack([x, x.sum(1)]).astype(np.float32), y)
+    assert not solution.converged and "feature 0, feature 1, feature 2" in solution.message
+    assert np.abs(kernel).max() < 2

@@ -298,3 +298,27 @@ def _dataset(*arrays):
 def test_bad_data_names_the_place(arguments, message):
     with pytest.raises(ValueError, match=message):
         tflogreg.solve(logistic_regression(4, 3), **arguments())
+
+
+@pytest.mark.parametrize(
+    ("front", "offset"),
+    [
+        (lambda: [keras.Input((1,), dtype="float64"), keras.layers.Activation("relu")], -3.0),
+        (lambda: [keras.Input((1,))], 1.7e9),
+        (lambda: [keras.Input((1,), dtype="float64"), keras.layers.Flatten()], 1.7e9),
+    ],
+    ids=["activation", "float32 input", "float32 layer"],
+)
+def test_the_head_is_fitted_to_what_it_really_receives(front, offset):
+    x, y = offset + 40 * np.arange(-4.0, 4)[:, None], np.array([0, 1, 0, 0, 1, 1, 0, 1])
+    model = keras.Sequential([*front(), keras.layers.Dense(1, dtype="float64")])
+    model.compile(loss=keras.losses.BinaryCrossentropy(from_logits=True))
+    solution = tflogreg.solve(model, x, y)
+    real = np.logaddexp(0, (1 - 2 * y) * model(x).numpy()[:, 0]).mean()
+    assert solution.objective == pytest.approx(real, rel=1e-7)
+
+
+def test_a_missing_value_in_a_mixed_frame_is_placed():
+    frame = pd.DataFrame({"a": [True, False], "b": pd.array([1, None], "Int64")})
+    with pytest.raises(ValueError, match="row 1, feature 'b'"):
+        tflogreg.solve(tflogreg.models.logistic_regression(2, 2), frame, [0, 1])

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 TEST_FRACTION = 0.2  # of the rows, for a source that has no test part
 VALIDATION_FRACTION = 0.1  # of the training rows, held out to choose settings on
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,9 +179,12 @@ def _checked_rows(name: str, x: np.ndarray) -> np.ndarray:
         )
     if x.dtype.kind == "f":
         # The extremes show NaN and infinity with no copy of the data.
-        if not np.isfinite([x.min(), x.max()]).all():
+        largest = float(np.abs([x.min(), x.max()]).max())
+        if not np.isfinite(largest):
             row = np.isfinite(x).reshape(len(x), -1).all(axis=1).argmin()
             raise ValueError(f"`{name}` must be finite. Received: NaN or infinity in row {row}.")
+        if largest > _FLOAT32_MAX:
+            raise ValueError(f"`{name}` must fit in float32: rescale it. Received: {largest:g}.")
     elif x.min() >= 0 and x.max() <= 255:
         return x.astype(np.uint8, copy=False)
     return x.astype(x.dtype.newbyteorder("="), copy=False)

@@ -36,6 +36,7 @@ class Table(NamedTuple):
     labels: np.ndarray
     sample_weight: np.ndarray
     weights: np.ndarray
+    names: list[str] | None
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -117,11 +118,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         sample_weight = _check_sample_weight(
             sample_weight, x, dtype=np.float64, ensure_non_negative=True
         )
+        # Not `feature_names_in_`, which scikit-learn sets only if the names are strings.
+        names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
         class_weight = getattr(self, "class_weight", None)
         if y.ndim == 2:
             _check_multilabel(y, class_weight)
             self.classes_, self._label_dtype = np.arange(y.shape[1]), y.dtype
-            return Table(x, y, y.astype(np.float64), sample_weight, sample_weight)
+            return Table(x, y, y.astype(np.float64), sample_weight, sample_weight, names)
 
         classes, labels = np.unique(y, return_inverse=True)
         weights = sample_weight
@@ -135,7 +138,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 "`y` must hold at least two classes in rows of positive weight. "
                 f"Received: {len(self.classes_)} class, {self.classes_.tolist()}"
             )
-        return Table(x, y, (np.cumsum(present) - 1)[labels], sample_weight, weights)
+        return Table(x, y, (np.cumsum(present) - 1)[labels], sample_weight, weights, names)
 
     def _design(self, table: Table) -> solvers.Design:
         dtype = None if self.dtype is None else np.dtype(self.dtype).name
@@ -146,7 +149,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             table.weights,
             intercept=bool(getattr(self, "fit_intercept", True)),
             dtype=dtype,
-            feature_names=getattr(self, "feature_names_in_", None),
+            feature_names=table.names,
         )
 
     def _keep(

@@ -78,6 +78,8 @@ class LogisticRegressionCV(Logistic):
     def _fit(self, table: Table, groups: Any = None) -> None:
         if not (isinstance(self.l1_ratio, numbers.Real) and 0 <= self.l1_ratio <= 1):
             raise ValueError(f"`l1_ratio` must be from 0 to 1. Received: {self.l1_ratio!r}")
+        if isinstance(self.scoring, list | tuple | set | dict):
+            raise ValueError(f"`scoring` must be one scorer. Received: {self.scoring!r}")
         family, design = self._family(table), self._design(table)
         scorer = check_scoring(self, self.scoring)
         splits = list(check_cv(self.cv, table.y, classifier=True).split(table.x, table.y, groups))

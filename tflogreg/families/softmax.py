@@ -59,7 +59,7 @@ def _rest_at(shares: tf.Tensor, shifted: tf.Tensor) -> tf.Tensor:
     The loss is tiny only if the whole label is on the peak, whose term is then exactly 0.
     """
     lifted = _lifted_exp(shifted)
-    rest = row_sum(tf.where(shares == 0.0, lifted, lifted - shares * _LIFT)) / _LIFT
+    rest = row_sum(tf.where(tf.equal(shares, 0.0), lifted, lifted - shares * _LIFT)) / _LIFT
     return tf.where(rest < 0.0, tf.constant(0, rest.dtype), rest)
 
 

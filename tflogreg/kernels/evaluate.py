@@ -29,9 +29,11 @@ class Losses(NamedTuple):
 
     def checked(self, skipped: tf.Tensor | None = None) -> tf.Tensor:
         """The values, or an error if a check fails for a loss that isn't skipped."""
+        assertions = []
         for valid, message, received in self.checks:
-            checks.require_all(valid if skipped is None else valid | skipped, message, received)
-        return self.values
+            is_fine = valid if skipped is None else valid | skipped
+            assertions += checks.require_all(is_fine, message, received)
+        return checks.after(assertions, self.values)
 
     def reporting(self, received: tf.Tensor | None) -> "Losses":
         """These losses, with errors that quote other labels, or none."""
@@ -73,6 +75,7 @@ def evaluate(
     for name, parameter in parameters.items():
         if parameter is not None:
             parameter = checks.as_dtype(parameter, dtype)
+            _check_broadcast(name, parameter.shape, scores.shape)
             if parameter.shape.rank == 0:
                 shared[name] = parameter
             elif parameter.shape.rank == 1 and not as_column:
@@ -83,3 +86,10 @@ def evaluate(
     if as_column or scores.shape.rank != 2:
         values, valid = (shapes.like(x, scores, per_row=formula.per_row) for x in (values, valid))
     return Losses(values, (Check(valid, message, labels),))
+
+
+def _check_broadcast(name: str, own: tf.TensorShape, target: tf.TensorShape) -> None:
+    if not shapes.may_broadcast(own, target):
+        raise checks.InvalidArgument(
+            f"`{name}` must broadcast to the shape of the logits. Received: {own} and {target}"
+        )

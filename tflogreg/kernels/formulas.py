@@ -99,7 +99,10 @@ class BinaryFormula(Formula):
 
     def targets(self, operands: Tensors, scores: tf.Tensor) -> Targets:
         labels = tf.cast(operands["labels"], scores.dtype)
-        valid = (labels == 0.0) | (labels == 1.0) if self.hard else checks.in_unit_interval(labels)
+        if self.hard:
+            valid = tf.equal(labels, 0.0) | tf.equal(labels, 1.0)
+        else:
+            valid = checks.in_unit_interval(labels)
         labels = _smoothed(labels, operands, 2)
         positive = labels * operands["pos_weight"] if "pos_weight" in operands else labels
         return Targets((positive, 1.0 - labels), valid)
@@ -112,7 +115,7 @@ class BinaryFormula(Formula):
         # No loss is -inf, so that mark carries an invalid label through the sum at no cost.
         marked = tf.where(targets.valid, losses, tf.constant(-math.inf, losses.dtype))
         means = self._per_column(tf.squeeze(row_sum(marked), -1), scores)
-        return means, means != -math.inf
+        return means, tf.not_equal(means, -math.inf)
 
     def gradient(
         self, targets: Targets, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 # `tf.custom_gradient` is built on these. Run eagerly it costs more than a small loss does, and it
 # can't tell which inputs are watched: the labels' gradient would double the work on a large one.
-from tensorflow.python.eager import forwardprop_util, record
+from tensorflow.python.eager import record
+from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
 
 Tensors = dict[str, tf.Tensor]
 
@@ -29,12 +30,13 @@ def with_gradient(
 ) -> list[tf.Tensor]:
     """`forward(inputs)`, of which the first output has the gradients `backward(upstream, saved)`.
 
-    Autodiff never looks inside `forward`, but it does follow `backward`. That must not open a tape
-    of its own, which would record nothing in forward mode.
+    Autodiff follows `backward`, which must not open a tape of its own: that would record nothing in
+    forward mode. It looks inside `forward` only in a graph that `tf.vectorized_map` has rewritten,
+    which drops every hand-written gradient.
     """
     floats = [name for name, x in inputs.items() if x.dtype.is_floating]
     # Forward mode differentiates a backward pass by its upstream, under a tape that is hidden.
-    followed = [name for name in floats if name == "upstream" or is_watched(inputs[name])]
+    followed = [name for name in floats if name == "upstream" or order_watched(inputs[name])]
 
     def gradients_of(names: list[str]) -> Callable:
         def gradients(upstream: tf.Tensor) -> list[tf.Tensor | None]:
@@ -54,7 +56,7 @@ def with_gradient(
             for name, x in inputs.items()
         }
         with record.stop_recording():
-            raw, *others = forward({**local, **{n: tf.stop_gradient(local[n]) for n in floats}})
+            raw, *others = forward(local)
             # For when the finished graph is differentiated, by inputs that nothing watches now.
             attach = tf.custom_gradient(lambda *_: (raw, gradients_of(floats)))
             result = attach(*(local[name] for name in floats))
@@ -63,6 +65,10 @@ def with_gradient(
     return [result, *others]
 
 
-def is_watched(x: tf.Tensor) -> bool:
-    """Whether a tape or a forward accumulator is following `x` at this moment."""
-    return record.should_record_backprop([x]) or bool(forwardprop_util.pack_tangents([x]).tangents)
+def order_watched(x: tf.Tensor) -> int:
+    """0 if no tape or forward accumulator is following `x`, 1 for one, 2 if they may be nested.
+
+    In the last case a backward pass must not use `Saved.outputs`: if `tape.jacobian` vectorises
+    it, the outer tape takes them for constants.
+    """
+    return PossibleTapeGradientTypes([x])

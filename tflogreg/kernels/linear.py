@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tflogreg.kernels import passes
 from tflogreg.kernels.formulas import SoftmaxFormula
-from tflogreg.kernels.gradients import Saved, Tensors, is_watched, with_gradient
+from tflogreg.kernels.gradients import Saved, Tensors, order_watched, with_gradient
 
 _FORMULA = SoftmaxFormula(sparse=True)
 _LINEAR = ("features", "kernel", "bias")
@@ -27,15 +27,14 @@ def total_loss(tensors: Tensors) -> tf.Tensor:
     float type; the other floats are float32 or float64.
     """
     # Taking the gradients on the way saves computing the logits again, but only if they are wanted.
-    early = tuple(name for name in _LINEAR if is_watched(tensors[name]))
+    early = tuple(name for name in _LINEAR if order_watched(tensors[name]) == 1)
 
     def backward(upstream: tf.Tensor, saved: Saved) -> Tensors:
         losses, *gradients = saved.outputs
         slopes = {"weights": losses, **dict(zip(early, gradients, strict=True))}
         wanted = [name for name in saved.wanted if name in (*_LINEAR, "weights")]
         if late := tuple(name for name in wanted if name not in slopes):
-            stopped = {name: tf.stop_gradient(x) for name, x in saved.inputs.items()}
-            slopes.update(zip(late, _sweep(stopped, late)[2:], strict=True))
+            slopes.update(zip(late, _sweep(saved.inputs, late)[2:], strict=True))
         return {
             name: tf.cast(upstream * _final(slopes[name], saved.inputs), saved.inputs[name].dtype)
             for name in wanted
@@ -77,8 +76,10 @@ def _block(tensors: Tensors, rows: tf.Tensor) -> tuple[tf.Tensor, Tensors, Tenso
     """The features of some rows, and the operands of their softmax loss."""
     features = tf.cast(tf.gather(tensors["features"], rows), tensors["kernel"].dtype)
     # What a row of weight 0 holds must not reach the kernel's gradient, even as 0 · NaN.
-    counts = (tf.gather(tensors["weights"], rows) != 0.0)[:, None] | tf.math.is_finite(features)
-    features = tf.where(counts, features, tf.zeros((), features.dtype))
+    counts = tf.not_equal(tf.gather(tensors["weights"], rows), 0.0)[:, None]
+    features = tf.where(
+        counts | tf.math.is_finite(features), features, tf.zeros((), features.dtype)
+    )
     scores = tf.nn.bias_add(tf.matmul(features, tensors["kernel"]), tensors["bias"])
     shared = {name: x for name, x in tensors.items() if name == "smoothing"}
     return features, {"scores": scores, "labels": tf.gather(tensors["labels"], rows)}, shared

@@ -10,7 +10,7 @@ from tflogreg import checks
 from tflogreg.families.primitives import row_sum
 from tflogreg.kernels import routes
 from tflogreg.kernels.formulas import Formula, Targets
-from tflogreg.kernels.gradients import Saved, Tensors, is_watched, with_gradient
+from tflogreg.kernels.gradients import Saved, Tensors, order_watched, with_gradient
 
 
 def compute_dtype(dtype: tf.DType) -> tf.DType:
@@ -24,7 +24,8 @@ def losses(
     """The differentiable losses, NaN where the labels are invalid, and where they are valid."""
     scores = by_row["scores"]
     # Two compiled passes move the least memory. Elsewhere one call for both has less overhead.
-    at_once = is_watched(scores) and not routes.is_known_to_be_large(scores)
+    order = max(order_watched(x) for x in (*by_row.values(), *shared.values()))
+    at_once = order == 1 and not routes.is_known_to_be_large(scores)
     kernel = _Both(formula) if at_once else _Forward(formula)
 
     def split(tensors: Tensors) -> tuple[Tensors, Tensors]:
@@ -36,7 +37,11 @@ def losses(
             if at_once:
                 scale = _by_row(formula, tensors["upstream"])
                 return [tf.cast(tf.math.multiply_no_nan(saved.outputs[1], scale), scores.dtype)]
-            named = {f"saved{i}": x for i, x in enumerate(saved.outputs)}
+            outputs = saved.outputs
+            if order == 2:
+                operands = {name: tensors[name] for name in saved.inputs}
+                outputs = run(kernel, *split(operands))[1:]
+            named = {f"saved{i}": x for i, x in enumerate(outputs)}
             return run(_Backward(formula), *split({**tensors, **named}))
 
         given = {**saved.inputs, "upstream": upstream}

@@ -7,13 +7,13 @@ through one compiled block of a fixed number of rows, or through plain ops if th
 
 import functools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
 from tflogreg import checks
+from tflogreg.kernels.budget import Budget
 from tflogreg.kernels.gradients import Tensors
 
 SMALL = 2**15
@@ -24,10 +24,9 @@ HUGE = 4_000_000
 """With more scores, temporaries are fresh pages from the system, which cost more than the sums."""
 
 _NARROW = 32  # XLA vectorises rows shorter than this only if their results are one flat array
-_MAX_LENGTHS = 4  # shapes compiled whole that differ from one another in one axis
-_MAX_SHAPES = 24  # shapes, and block widths, compiled for one kernel
-_MAX_GRAPHS = 12  # further fixed lengths whose graphs go through blocks
-_MAX_CACHED = 512  # traced functions, and shapes counted
+_MAX_CACHED = 512  # traced functions
+
+_budget = Budget()
 
 
 class Kernel(Protocol):
@@ -121,15 +120,16 @@ def _signature(kernel: Kernel, by_row: Tensors, shared: Tensors) -> _Signature:
 def _choose(signature: _Signature, rows: int | None, width: int | None) -> Callable:
     if not width or (rows is not None and rows * width < SMALL) or not _xla_works():
         return _plain(signature)
+    kind = signature.kernel, *(dtype for _, dtype, _ in signature.by_row + signature.shared)
     # Blocks suit a processor's caches. On an accelerator they would only add launches.
     use_blocks = not tf.config.get_visible_devices("GPU")
     if rows is not None:
         huge = use_blocks and signature.kernel.needs_temporaries and rows * width > HUGE
-        if not (huge and rows > _block_rows(width)) and _budget.admits(signature, rows, width):
+        if not (huge and rows > _block_rows(width)) and _budget.admits(kind, rows, width):
             return _whole(signature, rows)
         use_blocks = use_blocks and rows >= _block_rows(width)
-        use_blocks = use_blocks and not _budget.is_retracing(signature, rows)
-    if use_blocks and _budget.admits(signature, None, width):
+        use_blocks = use_blocks and not _budget.is_retracing(kind, rows, width)
+    if use_blocks and _budget.admits(kind, None, width):
         return _blocks_if_large(signature, _block_rows(width))
     return _plain(signature)
 
@@ -138,47 +138,6 @@ def _block_rows(width: int) -> int:
     # A slice that starts at a multiple of 16 rows is aligned, and so needs no copy.
     rows = max(BLOCK // width, 1)
     return -(-rows // 16) * 16 if rows >= 4 else rows
-
-
-class _Budget:
-    """The shapes that have been granted a compilation. `rows=None` stands for blocks."""
-
-    def __init__(self) -> None:
-        self._granted: defaultdict[Hashable, set[tuple[int | None, int]]] = defaultdict(set)
-        self._eager_calls: Counter[Hashable] = Counter()
-        self._traced_rows: defaultdict[_Signature, set[int]] = defaultdict(set)
-
-    def admits(self, signature: _Signature, rows: int | None, width: int) -> bool:
-        dtypes = tuple(dtype for _, dtype, _ in signature.by_row + signature.shared)
-        granted = self._granted[signature.kernel, dtypes, rows is None]
-        if (rows, width) in granted:
-            return True
-        # A graph is built to be run again. An eager shape first has to come back.
-        if tf.executing_eagerly() and not self._has_come_back((signature, rows)):
-            return False
-        lengths = sum(rows is not None and (r == rows or w == width) for r, w in tuple(granted))
-        if lengths >= _MAX_LENGTHS or len(granted) >= _MAX_SHAPES:
-            return False
-        granted.add((rows, width))
-        return True
-
-    def is_retracing(self, signature: _Signature, rows: int) -> bool:
-        """Whether every length seems to get its own graph, too short-lived to repay a loop."""
-        if tf.executing_eagerly():
-            return False
-        seen = self._traced_rows[signature]
-        if len(seen) < _MAX_GRAPHS:
-            seen.add(rows)
-        return rows not in seen
-
-    def _has_come_back(self, key: Hashable) -> bool:
-        if len(self._eager_calls) > _MAX_CACHED:
-            self._eager_calls.clear()
-        self._eager_calls[key] += 1
-        return self._eager_calls[key] > 2
-
-
-_budget = _Budget()
 
 
 @functools.cache

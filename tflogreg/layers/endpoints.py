@@ -32,7 +32,10 @@ class _Endpoint(keras.layers.Layer):
         dtype = compute_dtype(logits.dtype)
         if labels is not None:
             loss: Loss = self._loss(from_logits=True)
-            value = loss.reduced(labels, logits, weights, _divisor(self.reduction), dtype)
+            # The class would take a vector of binary logits for one sample, not for a batch.
+            is_vector = isinstance(loss, losses.BinaryCrossentropy) and logits.shape.rank == 1
+            scores = logits[:, None] if is_vector and not hasattr(logits, "_keras_mask") else logits
+            value = loss.reduced(labels, scores, weights, _divisor(self.reduction), dtype)
             if self.reduction == "sum":
                 # Keras averages a layer's loss over the replicas.
                 value *= tf.distribute.get_strategy().num_replicas_in_sync

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tflogreg import reduction
 from tflogreg.kernels import Losses
 from tflogreg.losses import ragged
-from tflogreg.nn import unchecked
+from tflogreg.nn import conversion
 from tflogreg.reduction import Divisor
 
 
@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     """The dtype of the result."""
     weights: tf.Tensor | None = None
     mask: tf.Tensor | None = None
+    divisor: Divisor | None = None
 
     def widened(self, x: tf.Tensor) -> tf.Tensor:
         """`x` in a dtype that is computed at the result's precision, and in float32 at least."""
@@ -48,7 +49,7 @@ class Loss(keras.losses.Loss):
     def _losses(self, batch: Batch) -> Losses:
         raise NotImplementedError
 
-    @unchecked.entry_point
+    @conversion.entry_point
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if type(self).call is not Loss.call:  # A user's subclass has losses of its own.
             return super().__call__(y_true, y_pred, sample_weight)
@@ -58,7 +59,7 @@ class Loss(keras.losses.Loss):
             result = reduction.per_replica(result)
         return tf.cast(result, self.dtype)
 
-    @unchecked.entry_point
+    @conversion.entry_point
     def reduced(
         self, y_true: Any, y_pred: Any, weights: Any, divisor: Divisor | None, dtype: tf.DType
     ) -> Any:
@@ -67,15 +68,17 @@ class Loss(keras.losses.Loss):
             dense = functools.partial(self.reduced, dtype=dtype)
             y_true, y_pred = ragged.prepare(y_true, y_pred, self.axis, self._has_class_axis)
             return ragged.reduce(dense, y_true, y_pred, weights, divisor)
-        batch = _batch(y_true, y_pred, dtype, weights)
+        batch = _batch(y_true, y_pred, dtype, weights)._replace(divisor=divisor)
         return reduction.reduce(self._losses(batch), divisor, batch.weights, batch.mask)
 
-    @unchecked.entry_point
+    @conversion.entry_point
     def call(self, y_true: Any, y_pred: Any) -> Any:
         """The loss of each sample, in the dtype of the predictions."""
+        if isinstance(y_pred, keras.KerasTensor):
+            return _SampleLosses(self)(y_true, y_pred)
         if ragged.is_ragged(y_true, y_pred):
             return tf.cast(self.reduced(y_true, y_pred, None, None, y_pred.dtype), y_pred.dtype)
-        y_pred = unchecked.as_tensor(y_pred, "y_pred")
+        y_pred = conversion.as_tensor(y_pred, "y_pred")
         dtype = y_pred.dtype if y_pred.dtype.is_floating else tf.as_dtype(keras.config.floatx())
         batch = _batch(y_true, y_pred, dtype)
         losses = self._losses(batch)
@@ -90,12 +93,27 @@ class Loss(keras.losses.Loss):
         return {**super().get_config(), **plain}
 
 
+@keras.saving.register_keras_serializable("tflogreg", "SampleLosses")
+class _SampleLosses(keras.layers.Layer):
+    """A loss function as a step of a functional model."""
+
+    def __init__(self, loss: Loss, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "autocast": False})
+        self.loss = keras.losses.get(loss)
+
+    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        return self.loss.call(y_true, y_pred)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "loss": keras.losses.serialize(self.loss)}
+
+
 def _batch(y_true: Any, y_pred: Any, dtype: tf.DType, weights: Any = None) -> Batch:
     mask = getattr(y_pred, "_keras_mask", None)
     hint = tf.float64 if dtype == tf.float64 else None
     if isinstance(y_true, tf.SparseTensor):
         y_true = tf.sparse.to_dense(y_true)
     if weights is not None:
-        weights = unchecked.as_tensor(weights, "sample_weight", hint)
-    y_true = unchecked.as_tensor(y_true, "y_true", hint)
-    return Batch(y_true, unchecked.as_tensor(y_pred, "y_pred", hint), dtype, weights, mask)
+        weights = conversion.as_tensor(weights, "sample_weight", hint)
+    y_true = conversion.as_tensor(y_true, "y_true", hint)
+    return Batch(y_true, conversion.as_tensor(y_pred, "y_pred", hint), dtype, weights, mask)

@@ -11,8 +11,9 @@ from tflogreg import checks, families, reduction, shapes
 from tflogreg.kernels import Losses
 from tflogreg.losses import probabilities
 from tflogreg.losses.base import Batch, Loss
-from tflogreg.nn import unchecked
-from tflogreg.nn.unchecked import smoothing_or_none
+from tflogreg.nn import conversion, unchecked
+from tflogreg.nn.conversion import smoothing_or_none
+from tflogreg.reduction import Divisor
 
 
 def _mean_along(
@@ -21,7 +22,12 @@ def _mean_along(
     """The mean along `axis` of `loss(labels, scores, whether to average the last axis)`."""
     labels, scores = shapes.same_rank(batch.y_true, batch.widened(scores))
     if _weighs_each_prediction(batch, scores):
-        return loss(labels, scores, False)
+        each = loss(labels, scores, False)
+        if batch.divisor is not Divisor.ONE or scores.shape.rank == 1:
+            return each
+        # A sum is of the samples' means, with weights as without.
+        count = tf.reduce_prod(tf.gather(tf.shape(scores), np.mod(axis, scores.shape.rank)))
+        return each._replace(values=each.values / tf.cast(count, each.values.dtype))
     if isinstance(axis, int) and shapes.is_last(axis, scores):
         return loss(labels, scores, True)
     each = loss(labels, scores, False)
@@ -109,7 +115,7 @@ class BinaryCrossentropy(Loss):
 
 
 @keras.saving.register_keras_serializable("tflogreg")
-@unchecked.entry_point
+@conversion.entry_point
 def binary_crossentropy(
     y_true: Any,
     y_pred: Any,
@@ -130,12 +136,13 @@ class _MarginLoss(Loss):
     def _losses(self, batch: Batch) -> Losses:
         def loss(labels: tf.Tensor, scores: tf.Tensor, averaged: bool) -> Losses:
             signs = tf.cast(labels, tf.float32)
-            is_minus = signs == -1.0
+            is_minus = tf.equal(signs, -1.0)
             # Beside a -1 that counts, a 0 would be a third class.
             found = tf.cast(tf.reduce_any(is_minus, -1) if averaged else is_minus, tf.float32)
             counted, _ = reduction.combine(found, batch.weights, batch.mask, tf.float32)
-            signed = tf.reduce_any((found if counted is None else found * counted) != 0.0)
-            binary = tf.where(is_minus, 0.0, checks.nan_unless(~signed | (signs != 0.0), signs))
+            signed = tf.reduce_any(tf.not_equal(found if counted is None else found * counted, 0.0))
+            is_third = signed & tf.equal(signs, 0.0)
+            binary = tf.where(is_minus, 0.0, checks.nan_unless(~is_third, signs))
             message = "Hinge labels must be -1 or +1, or else 0 or 1."
             losses = unchecked.hard_binary(self._loss, binary, scores, message, averaged=averaged)
             return losses.reporting(labels)

@@ -10,8 +10,8 @@ from tflogreg.kernels import Losses, SoftmaxFormula
 from tflogreg.kernels.evaluate import Check
 from tflogreg.losses import probabilities
 from tflogreg.losses.base import Batch, Loss
-from tflogreg.nn import unchecked
-from tflogreg.nn.unchecked import smoothing_or_none
+from tflogreg.nn import conversion, unchecked
+from tflogreg.nn.conversion import smoothing_or_none
 
 
 def _classes_last(batch: Batch, from_logits: bool, axis: int) -> tuple[tf.Tensor, bool]:
@@ -24,7 +24,9 @@ def _classes_last(batch: Batch, from_logits: bool, axis: int) -> tuple[tf.Tensor
         "`BinaryCrossentropy`; otherwise give the model one unit a class."
     )
     if scores.shape[-1] is None:
-        scores = checks.guard(scores, tf.shape(scores)[-1] != 1, message, tf.shape(scores))
+        scores = checks.guard(
+            scores, tf.not_equal(tf.shape(scores)[-1], 1), message, tf.shape(scores)
+        )
     elif scores.shape[-1] == 1:
         raise checks.InvalidArgument(f"{message} Received: `y_pred` of shape {batch.y_pred.shape}")
     return scores, logits is not None
@@ -57,8 +59,14 @@ class CategoricalCrossentropy(Loss):
         self.axis = axis
 
     def _losses(self, batch: Batch) -> Losses:
+        labels, y_pred = batch.y_true, batch.y_pred
+        if (
+            y_pred.shape.rank
+            and y_pred.shape[-1] == 1
+            and 1 < y_pred.shape.rank - 1 == labels.shape.rank
+        ):
+            batch = batch._replace(y_pred=y_pred[..., 0])  # Keras drops such an axis too.
         scores, are_logits = _classes_last(batch, self.from_logits, self.axis)
-        labels = batch.y_true
         if (
             None not in (labels.shape.rank, scores.shape.rank)
             and labels.shape.rank > scores.shape.rank
@@ -130,7 +138,7 @@ class SparseCategoricalCrossentropy(Loss):
 
 
 @keras.saving.register_keras_serializable("tflogreg")
-@unchecked.entry_point
+@conversion.entry_point
 def categorical_crossentropy(
     y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: Any = 0.0, axis: int = -1
 ) -> tf.Tensor:
@@ -139,7 +147,7 @@ def categorical_crossentropy(
 
 
 @keras.saving.register_keras_serializable("tflogreg")
-@unchecked.entry_point
+@conversion.entry_point
 def sparse_categorical_crossentropy(
     y_true: Any,
     y_pred: Any,

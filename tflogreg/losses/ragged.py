@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tflogreg import checks, reduction
+from tflogreg import checks, reduction, shapes
 from tflogreg.reduction import Divisor
 
 
@@ -54,8 +54,8 @@ def reduce(dense: Callable, y_true: Any, y_pred: Any, weights: Any, divisor: Div
 def _values(y_true: tf.RaggedTensor, y_pred: tf.RaggedTensor, passed: Any) -> tuple[Any, Any]:
     """The values of `y_true`, and `passed`, once the two tensors' rows are found to match."""
     message = "The rows of ragged labels, predictions and weights must have the same lengths."
-    same = tf.cast(y_true.row_splits, tf.int64) == tf.cast(y_pred.row_splits, tf.int64)
-    return y_true.values, _guarded(passed, tf.reduce_all(same), message, y_true, y_pred)
+    same = shapes.equal(*(tf.cast(x.row_splits, tf.int32) for x in (y_true, y_pred)))
+    return y_true.values, _guarded(passed, same, message, y_true, y_pred)
 
 
 def _weights_of_values(weights: Any, y_pred: tf.RaggedTensor) -> Any:
@@ -76,7 +76,7 @@ def _with_dense_last_axis(x: tf.RaggedTensor) -> Any:
         return x.with_values(_with_dense_last_axis(x.values))
     dense = x.to_tensor()
     message = "Every row of a ragged batch must have the same number of classes."
-    uniform = tf.size(dense) == tf.size(x.values)
+    uniform = tf.equal(tf.size(dense), tf.size(x.values))
     return _guarded(dense, uniform, message, x)
 
 

@@ -3,6 +3,7 @@
 They take `loss_collection` so that calls keep working, but add nothing to a graph collection.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
@@ -10,8 +11,8 @@ import tensorflow as tf
 from tflogreg import checks, reduction, shapes
 from tflogreg.families import Hinge
 from tflogreg.kernels import Losses
-from tflogreg.nn import unchecked
-from tflogreg.nn.unchecked import smoothing_or_none
+from tflogreg.nn import conversion, unchecked
+from tflogreg.nn.conversion import smoothing_or_none
 from tflogreg.reduction import Divisor
 
 
@@ -59,7 +60,7 @@ def _reduced(
     if isinstance(weights, int | float) and weights == 1:
         weights = None
     else:
-        weights = unchecked.as_labels(weights, losses.values)
+        weights = conversion.as_labels(weights, losses.values)
         losses = losses._replace(values=_with_rank_of(weights, losses.values))
     result = tf.cast(reduction.reduce(losses, divisor, weights), dtype)
     return tf.identity(result, scope) if scope else result
@@ -71,14 +72,14 @@ def _with_rank_of(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     if weights.shape.rank == 0:
         return values
     if weights.shape.rank is None or values.shape.rank is None:
-        fits = (tf.rank(weights) == 0) | (tf.rank(weights) == tf.rank(values))
+        fits = tf.equal(tf.rank(weights), 0) | tf.equal(tf.rank(weights), tf.rank(values))
         return checks.guard(values, fits, message, tf.shape(weights), tf.shape(values))
     if weights.shape.rank != values.shape.rank:
         raise checks.InvalidArgument(f"{message} Received: {weights.shape} and {values.shape}")
     return values
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def sigmoid_cross_entropy(
     multi_class_labels: Any,
     logits: Any,
@@ -93,13 +94,13 @@ def sigmoid_cross_entropy(
     >>> round(float(sigmoid_cross_entropy([1, 0], [0.0, 9.0], weights=[2.0, 0.0])), 4)
     1.3863
     """
-    logits = unchecked.as_floats(logits)
-    labels = unchecked.as_labels(multi_class_labels, logits)
+    logits = conversion.as_floats(logits)
+    labels = conversion.as_labels(multi_class_labels, logits)
     losses = unchecked.binary(labels, logits, smoothing=smoothing_or_none(label_smoothing))
     return _reduced(losses, weights, scope, reduction, logits.dtype)
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def softmax_cross_entropy(
     onehot_labels: Any,
     logits: Any,
@@ -110,13 +111,13 @@ def softmax_cross_entropy(
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
 ) -> tf.Tensor:
     """The softmax loss of each row, weighted and reduced. No gradient goes into the labels."""
-    logits = unchecked.as_floats(logits)
-    labels = tf.stop_gradient(unchecked.as_labels(onehot_labels, logits))
+    logits = conversion.as_floats(logits)
+    labels = tf.stop_gradient(conversion.as_labels(onehot_labels, logits))
     losses = unchecked.softmax(labels, logits, smoothing=smoothing_or_none(label_smoothing))
     return _reduced(losses, weights, scope, reduction, logits.dtype)
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def sparse_softmax_cross_entropy(
     labels: Any,
     logits: Any,
@@ -129,15 +130,23 @@ def sparse_softmax_cross_entropy(
 
     The labels and the weights may have a last axis of length 1.
     """
-    logits = unchecked.as_floats(logits)
-    labels = shapes.drop_label_axis(unchecked.as_tensor(labels, "labels"), logits)
+    logits = conversion.as_floats(logits)
+    labels = shapes.drop_label_axis(conversion.as_tensor(labels, "labels"), logits)
     if not isinstance(weights, int | float):
-        weights = shapes.drop_label_axis(unchecked.as_labels(weights, logits), logits)
+        weights = shapes.drop_label_axis(conversion.as_labels(weights, logits), logits)
     losses = unchecked.sparse_softmax(labels, logits)
     return _reduced(losses, weights, scope, reduction, logits.dtype)
 
 
-@unchecked.entry_point
+@dataclass(frozen=True)
+class _FlatAtKink(Hinge):
+    """TensorFlow 1's hinge has no slope where the margin is just met. Keras's has."""
+
+    def _slope(self, shortfall: tf.Tensor) -> tf.Tensor:
+        return tf.cast(shortfall > 0.0, shortfall.dtype)
+
+
+@conversion.entry_point
 def hinge_loss(
     labels: Any,
     logits: Any,
@@ -150,8 +159,10 @@ def hinge_loss(
 
     The result is float32 unless the logits are float64.
     """
-    logits = unchecked.as_tensor(logits, "logits")
+    logits = conversion.as_tensor(logits, "logits")
     logits = logits if logits.dtype.is_floating else tf.cast(logits, tf.float32)
     message = "`labels` must be 0 or 1. For -1 and +1 use `losses.Hinge`."
-    losses = unchecked.hard_binary(Hinge(), unchecked.as_labels(labels, logits), logits, message)
+    losses = unchecked.hard_binary(
+        _FlatAtKink(), conversion.as_labels(labels, logits), logits, message
+    )
     return _reduced(losses, weights, scope, reduction, losses.values.dtype)

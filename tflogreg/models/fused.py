@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tflogreg import arguments, nn, reduction
-from tflogreg.nn.unchecked import smoothing_or_none
+from tflogreg.nn.conversion import smoothing_or_none
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -34,7 +34,8 @@ class FusedSoftmaxClassifier(keras.Model):
         label_smoothing: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        # Under mixed precision Keras would round token numbers that come as floats.
+        super().__init__(**{**kwargs, "autocast": False})
         smoothing_or_none(label_smoothing)
         self.backbone = backbone
         units = arguments.whole_number("num_classes", num_classes, 2)
@@ -42,11 +43,6 @@ class FusedSoftmaxClassifier(keras.Model):
         self.ignore_class = ignore_class
         self.label_smoothing = label_smoothing
         self.supports_masking = True
-
-    def build(self, input_shape: Any) -> None:
-        if not self.backbone.built:
-            self.backbone.build(input_shape)
-        self.head.build(self.backbone.compute_output_shape(input_shape))
 
     def call(self, inputs: Any, training: bool | None = None) -> tf.Tensor:
         return self.head(self.backbone(inputs, training=training))
@@ -79,8 +75,8 @@ class FusedSoftmaxClassifier(keras.Model):
 
     def _tracked_loss(self, data: Any, training: bool) -> tf.Tensor:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        if not self.built:
-            self.build(keras.tree.map_structure(lambda part: (None, *part.shape[1:]), x))
+        if not self.head.built:
+            self(keras.tree.map_structure(lambda part: part[:1], x))
         loss = nn.linear_softmax_cross_entropy(
             y,
             self.backbone(x, training=training),
@@ -90,7 +86,7 @@ class FusedSoftmaxClassifier(keras.Model):
             ignore_class=self.ignore_class,
             label_smoothing=self.label_smoothing,
         )
-        loss += sum(tf.cast(tf.reduce_sum(extra), loss.dtype) for extra in self.backbone.losses)
+        loss += sum(tf.cast(tf.reduce_sum(extra), loss.dtype) for extra in self.losses)
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
         tracker.update_state(loss, sample_weight=tf.shape(y)[0])
         return reduction.per_replica(loss)

@@ -18,7 +18,10 @@ def head_of(model: keras.Model) -> LinearHead:
     """The model's last layer, which holds its family."""
     layer = model
     while isinstance(layer, keras.Model) and layer.layers:
-        layer = layer.layers[-1]
+        # A subclassed model lists its layers as they were assigned, not as they are called.
+        heads = [inner for inner in layer.layers if isinstance(inner, LinearHead)]
+        is_graph = isinstance(layer, keras.Sequential | keras.Function)
+        layer = heads[0] if len(heads) == 1 and not is_graph else layer.layers[-1]
     if not isinstance(layer, LinearHead):
         raise ValueError(
             "`model` must end in a `tflogreg.layers.LinearHead`, as the factories' models do: "

@@ -1,5 +1,6 @@
 """Sigmoid, softmax and log-softmax, with gradients that stay exact where the output saturates."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from tflogreg.families import softmax as family
 from tflogreg.kernels import routes
 from tflogreg.kernels.gradients import Saved, Tensors, with_gradient
 from tflogreg.kernels.passes import compute_dtype
-from tflogreg.nn import unchecked
+from tflogreg.nn import conversion
 
 
 class Origin(NamedTuple):
@@ -22,44 +23,51 @@ class Origin(NamedTuple):
     axis: Any
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def sigmoid(x: Any, name: str | None = None) -> tf.Tensor:
     """`1 / (1 + exp(-x))`.
 
     >>> sigmoid([-20.0, 0.0]).numpy()
     array([2.061153...e-09, 5.000000...e-01], dtype=float32)
     """
-    x = unchecked.as_floats(x, "x")
+    if isinstance(x, tf.RaggedTensor):
+        return x.with_flat_values(sigmoid(x.flat_values, name))
+    x = conversion.as_floats(x, "x")
     result = tf.identity(tf.cast(_sigmoid(tf.cast(x, compute_dtype(x.dtype))), x.dtype), name)
     result._tflogreg_origin = Origin(x, None)
     return result
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def softmax(logits: Any, axis: int | None = None, name: str | None = None) -> tf.Tensor:
     """`exp(z) / Σ exp(z)` along `axis`, the last by default. A logit of `-inf` gets 0.
 
     >>> softmax([1000.0, 1000.0, -float("inf")]).numpy()
     array([0.5, 0.5, 0. ], dtype=float32)
     """
-    logits = unchecked.as_floats(logits)
+    if isinstance(logits, tf.RaggedTensor):
+        padded = softmax(logits.to_tensor(-math.inf), axis, name)
+        return tf.RaggedTensor.from_tensor(padded, logits.nested_row_lengths())
+    logits = conversion.as_floats(logits)
     result = _along(axis, _softmax, logits, name)
     result._tflogreg_origin = Origin(logits, -1 if axis is None else axis)
     return result
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def log_softmax(logits: Any, axis: int | None = None, name: str | None = None) -> tf.Tensor:
     """`z - log Σ exp(z)` along `axis`, the last by default.
 
     >>> log_softmax([20.0, 0.0]).numpy()
     array([-2.061153...e-09, -2.000000...e+01], dtype=float32)
     """
-    return _along(axis, _log_softmax, unchecked.as_floats(logits), name)
+    return _along(axis, _log_softmax, conversion.as_floats(logits), name)
 
 
 def _along(axis: int | None, function: Callable, logits: tf.Tensor, name: str | None) -> tf.Tensor:
-    moved = tf.cast(shapes.move_to_last(logits, axis), compute_dtype(logits.dtype))
+    moved = tf.cast(
+        shapes.move_to_last(logits, -1 if axis is None else axis), compute_dtype(logits.dtype)
+    )
     result = shapes.like(function(shapes.as_rows(moved)), moved)
     result = tf.identity(tf.cast(shapes.move_to_last(result, axis, undo=True), logits.dtype), name)
     result.set_shape(logits.shape)
@@ -94,7 +102,9 @@ def _by_rows(
     """
 
     def fast(kernel: Callable) -> Callable:
-        return lambda inputs: routes.runner(scores.shape)(_Rows(kernel), inputs, {})
+        # Activations end up in exported models, whose converters don't take the loop over blocks.
+        run = routes.run if scores.shape.is_fully_defined() else routes.run_plain
+        return lambda inputs: run(_Rows(kernel), inputs, {})
 
     def second_order(direction: tf.Tensor, saved: Saved) -> Tensors:
         return curvature(*saved.inputs.values(), direction)

@@ -9,10 +9,10 @@ from tflogreg import reduction as reductions
 from tflogreg.families.primitives import width
 from tflogreg.kernels import linear
 from tflogreg.kernels.passes import compute_dtype
-from tflogreg.nn import unchecked
+from tflogreg.nn import conversion, unchecked
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def linear_softmax_cross_entropy(
     labels: Any,
     features: Any,
@@ -44,26 +44,28 @@ def linear_softmax_cross_entropy(
     6.9078
     """
     divisor = reductions.look_up(reductions.SUM_OR_MEAN, reduction)
-    smoothing = unchecked.smoothing_or_none(label_smoothing)
+    smoothing = conversion.smoothing_or_none(label_smoothing)
     mask = getattr(features, "_keras_mask", None)
     features, kernel = (
-        unchecked.as_floats(features, "features"),
-        unchecked.as_floats(kernel, "kernel"),
+        conversion.as_floats(features, "features"),
+        conversion.as_floats(kernel, "kernel"),
     )
     dtype = tf.float64 if features.dtype == tf.float64 else compute_dtype(kernel.dtype)
     if bias is not None:
-        bias = tf.cast(unchecked.as_tensor(bias, "bias", dtype), dtype)
+        bias = tf.cast(conversion.as_tensor(bias, "bias", dtype), dtype)
     _check_shapes(features, kernel, bias)
-    labels = shapes.drop_label_axis(unchecked.as_tensor(labels, "labels"), features)
-    features = shapes.matched(labels, features, sparse=True)
+    labels = shapes.drop_label_axis(conversion.as_tensor(labels, "labels"), features)
+    features = shapes.matched(labels, features, sparse=True, name="features")
 
     if ignore_class is not None:
         kept = checks.differs(labels, ignore_class)
         mask = kept if mask is None else kept & reductions.spread(mask, labels)
     weights, mask = reductions.combine(labels, weights, mask, dtype)
     _, valid = checks.class_indices(labels, width(kernel))
-    valid = valid if weights is None else valid | (weights == 0.0)
-    checks.require_all(valid, unchecked.index_message(kernel.shape[-1]), labels)
+    valid = valid if weights is None else valid | tf.equal(weights, 0.0)
+    labels = checks.after(
+        checks.require_all(valid, unchecked.index_message(kernel.shape[-1]), labels), labels
+    )
 
     tensors = {
         "features": shapes.as_rows(features),

@@ -8,10 +8,10 @@ import tensorflow as tf
 from tflogreg import checks, shapes
 from tflogreg.kernels.evaluate import Check, Losses
 from tflogreg.kernels.passes import compute_dtype
-from tflogreg.nn import unchecked
+from tflogreg.nn import conversion
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def cross_entropy(p: Any, q: Any, axis: int = -1) -> tf.Tensor:
     """`-Σ p log q` along `axis`, with `0 log 0 = 0`, and infinity where `q = 0 < p`.
 
@@ -21,7 +21,7 @@ def cross_entropy(p: Any, q: Any, axis: int = -1) -> tf.Tensor:
     return _sum_over(axis, p, q, lambda p, q: -_p_log_q(p, q))
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def entropy(p: Any, axis: int = -1) -> tf.Tensor:
     """`-Σ p log p` along `axis`, with `0 log 0 = 0`.
 
@@ -31,7 +31,7 @@ def entropy(p: Any, axis: int = -1) -> tf.Tensor:
     return cross_entropy(p, p, axis)
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def kl_divergence(p: Any, q: Any, axis: int = -1) -> tf.Tensor:
     """`Σ p log(p / q)` along `axis`, with `0 log 0 = 0`, and infinity where `q = 0 < p`.
 
@@ -43,7 +43,7 @@ def kl_divergence(p: Any, q: Any, axis: int = -1) -> tf.Tensor:
 
 def _p_log_q(p: tf.Tensor, q: tf.Tensor) -> tf.Tensor:
     """`p log q`, with a value and a gradient of 0 where both are 0."""
-    return p * tf.math.log(tf.where((p == 0.0) & (q == 0.0), tf.ones_like(q), q))
+    return p * tf.math.log(tf.where(tf.equal(p, 0.0) & tf.equal(q, 0.0), tf.ones_like(q), q))
 
 
 def _p_log_ratio(p: tf.Tensor, q: tf.Tensor) -> tf.Tensor:
@@ -58,8 +58,8 @@ def _sum_over(axis: int, p: Any, q: Any, term: Callable) -> tf.Tensor:
     types = [tf.as_dtype(x.dtype) for x in (p, q) if hasattr(x, "dtype")]
     dtype = max((t for t in types if t.is_floating), key=lambda t: t.size, default=tf.float32)
     precise = compute_dtype(dtype)
-    p = shapes.move_to_last(tf.cast(unchecked.as_tensor(p, "p", precise), precise), axis)
-    q = shapes.move_to_last(tf.cast(unchecked.as_tensor(q, "q", precise), precise), axis)
+    p = shapes.move_to_last(tf.cast(conversion.as_tensor(p, "p", precise), precise), axis)
+    q = shapes.move_to_last(tf.cast(conversion.as_tensor(q, "q", precise), precise), axis)
     q = shapes.same_width(p, q, "`p` and `q` must have the same number of outcomes.")
     losses = Losses(tf.reduce_sum(term(tf.maximum(p, 0.0), tf.maximum(q, 0.0)), -1), ())
     for name, x in (("q", q), ("p", p)):

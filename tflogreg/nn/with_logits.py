@@ -7,7 +7,7 @@ import tensorflow as tf
 from tflogreg import shapes
 from tflogreg.families import Logit
 from tflogreg.kernels import Losses
-from tflogreg.nn import unchecked
+from tflogreg.nn import conversion, unchecked
 
 
 def _result(losses: Losses, logits: tf.Tensor, name: str | None) -> tf.Tensor:
@@ -17,7 +17,7 @@ def _result(losses: Losses, logits: tf.Tensor, name: str | None) -> tf.Tensor:
     return tf.identity(values, name) if name else values
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> tf.Tensor:
@@ -28,11 +28,13 @@ def sigmoid_cross_entropy_with_logits(
     >>> sigmoid_cross_entropy_with_logits([1.0, 0.0, 0.0], [0.0, -20.0, float("inf")]).numpy()
     array([6.93147...e-01, 2.061153...e-09, inf], dtype=float32)
     """
-    logits = unchecked.as_floats(logits)
-    return _result(unchecked.binary(unchecked.as_labels(labels, logits), logits), logits, name)
+    if isinstance(logits, tf.RaggedTensor):
+        return tf.ragged.map_flat_values(sigmoid_cross_entropy_with_logits, labels, logits, name)
+    logits = conversion.as_floats(logits)
+    return _result(unchecked.binary(conversion.as_labels(labels, logits), logits), logits, name)
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def weighted_cross_entropy_with_logits(
     labels: Any, logits: Any, pos_weight: Any, name: str | None = None
 ) -> tf.Tensor:
@@ -41,9 +43,9 @@ def weighted_cross_entropy_with_logits(
     >>> weighted_cross_entropy_with_logits([1.0, 0.0], [0.0, 0.0], pos_weight=3).numpy().round(3)
     array([2.079, 0.693], dtype=float32)
     """
-    logits = unchecked.as_floats(logits)
-    labels = unchecked.as_labels(labels, logits)
-    pos_weight = unchecked.as_labels(pos_weight, logits)
+    logits = conversion.as_floats(logits)
+    labels = conversion.as_labels(labels, logits)
+    pos_weight = conversion.as_labels(pos_weight, logits)
     if pos_weight.shape.rank != 0:
         shape = tf.broadcast_dynamic_shape(tf.shape(logits), tf.shape(pos_weight))
         known = tf.broadcast_static_shape(logits.shape, pos_weight.shape)
@@ -54,21 +56,21 @@ def weighted_cross_entropy_with_logits(
     return _result(unchecked.binary(labels, logits, pos_weight=pos_weight), logits, name)
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def logistic_loss(labels: Any, logits: Any, name: str | None = None) -> tf.Tensor:
     """`log(1 + exp(-y·z))` for each logit `z` and its label `y`, which is +1 or -1.
 
     >>> logistic_loss([1, -1], [2.0, 2.0]).numpy().round(3)
     array([0.127, 2.127], dtype=float32)
     """
-    logits = unchecked.as_floats(logits)
-    signs = unchecked.as_labels(labels, logits)
+    logits = conversion.as_floats(logits)
+    signs = conversion.as_labels(labels, logits)
     message = "`labels` must be +1 or -1. For 0 and 1 use `sigmoid_cross_entropy_with_logits`."
     losses = unchecked.hard_binary(Logit(), (tf.cast(signs, tf.float32) + 1) / 2, logits, message)
     return _result(losses.reporting(signs), logits, name)
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def softmax_cross_entropy_with_logits(
     labels: Any, logits: Any, axis: int | None = -1, name: str | None = None
 ) -> tf.Tensor:
@@ -80,15 +82,15 @@ def softmax_cross_entropy_with_logits(
     >>> softmax_cross_entropy_with_logits([[1, 0, 0]], [[2, -float("inf"), 0.5]]).numpy().round(4)
     array([0.2014], dtype=float32)
     """
-    logits = unchecked.as_floats(logits)
-    labels = shapes.move_to_last(unchecked.as_labels(labels, logits), axis)
+    logits = conversion.as_floats(logits)
+    labels = shapes.move_to_last(conversion.as_labels(labels, logits), axis)
     logits = shapes.move_to_last(logits, axis)
     return _result(
         unchecked.softmax(shapes.repeat_single_row(labels, logits), logits), logits, name
     )
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def softmax_cross_entropy_with_logits_v2(
     labels: Any,
     logits: Any,
@@ -102,7 +104,7 @@ def softmax_cross_entropy_with_logits_v2(
     return softmax_cross_entropy_with_logits(labels, logits, dim if axis is None else axis, name)
 
 
-@unchecked.entry_point
+@conversion.entry_point
 def sparse_softmax_cross_entropy_with_logits(
     labels: Any, logits: Any, name: str | None = None
 ) -> tf.Tensor:
@@ -111,6 +113,6 @@ def sparse_softmax_cross_entropy_with_logits(
     >>> sparse_softmax_cross_entropy_with_logits([0, 1], [[20.0, 0.0], [20.0, 0.0]]).numpy()
     array([2.061153...e-09, 2.000000...e+01], dtype=float32)
     """
-    logits = unchecked.as_floats(logits)
-    labels = unchecked.as_tensor(labels, "labels")
+    logits = conversion.as_floats(logits)
+    labels = conversion.as_tensor(labels, "labels")
     return _result(unchecked.sparse_softmax(labels, logits), logits, name)

@@ -14,6 +14,7 @@ from tflogreg.solvers.quadratic import Quadratic
 
 _GUESSES = 2
 _MAX_SOLVES = 3
+_WALK_STEPS, _WALK_FLOPS = 4, 2**30  # For each parameter, and in all.
 
 
 class Trial(NamedTuple):
@@ -50,9 +51,15 @@ class Subproblem:
             size = np.mean(self._l1 * (0.3 * np.abs(self._theta) + np.abs(trials[-1].step)))
             problem = self._quadratic, self._theta, self._gradient, self._l1
             with np.errstate(all="ignore"):  # If it fails, another trial is taken.
-                trials.append(self._evaluate(np.nan_to_num(sparse_minimum(*problem, size))))
+                trials.append(self._evaluate(sparse_minimum(*problem, size)))
                 trials.append(self._keeping_signs(trials[-1], enter=False))
-        return min(trials, key=lambda trial: trial.value)
+        return self._walk(min(trials, key=lambda trial: trial.value), np.abs(steepest).max())
+
+    def promise(self, trial: Trial) -> float:
+        """What `trial` gains, plus what its slope shows to be left: a poor step is no optimum."""
+        slope = trial.steepest
+        curvature = abs(slope @ self._quadratic.times(slope))
+        return -trial.value + ((slope @ slope) ** 2 / (2 * curvature) if curvature else 0.0)
 
     def _evaluate(self, step: np.ndarray) -> Trial:
         theta, product = self._theta, self._quadratic.times(step)
@@ -81,6 +88,34 @@ class Subproblem:
             step[wrong] = -self._theta[wrong]
             slope = start.steepest + self._quadratic.times(step - start.step)
         return self._evaluate(step)
+
+    def _walk(self, trial: Trial, first_slope: float) -> Trial:
+        """Goes on from `trial` by changing one sign at a time, for as long as that is cheap.
+
+        Where the model is flat in some direction, as with a hinge or a softmax, the bolder methods
+        overshoot. This one stops at the first 0, which takes that direction away.
+        """
+        size, is_settled = len(self._theta), False
+        for _ in range(min(_WALK_STEPS * size, _WALK_FLOPS // size**3)):
+            if np.abs(trial.steepest).max() <= 1e-3 * first_slope:
+                break
+            at = self._theta + trial.step
+            free = (at != 0) | (self._l1 == 0)
+            if is_settled or not trial.steepest[free].any():
+                if not trial.steepest[~free].any():
+                    break
+                free[np.argmax(np.abs(trial.steepest) * ~free)] = True
+            direction = np.zeros_like(at)
+            direction[free] = -self._quadratic.restrict(free).solve(trial.steepest[free])
+            closing = (at * direction < 0) & (self._l1 > 0)
+            reach = np.divide(-at, direction, np.full_like(at, np.inf), where=closing)
+            length = min(reach.min(), 1.0)
+            step = np.where(reach <= length, -self._theta, trial.step + length * direction)
+            moved = self._evaluate(step)
+            if not moved.value <= trial.value + 1e-9 * abs(trial.value):
+                break
+            trial, is_settled = moved, length == 1.0
+        return trial
 
     def _downhill(self, steepest: np.ndarray) -> Trial:
         """A step that is sure to gain something: straight down, but not past a 0."""

@@ -93,7 +93,8 @@ def as_array(values: Any, argument: str) -> Any:
         values = sparse.coo_array((values.values.numpy(), tuple(indices)), (*leading, width))
     if not sparse.issparse(values):
         values = np.asarray(values)
-        if argument == "x" and all(isinstance(first, str | bytes) for first in values.flat[:1]):
+        first_row = np.atleast_1d(values)[:1].flat
+        if argument == "x" and all(isinstance(value, str | bytes) for value in first_row):
             return values
     return rows.as_numbers(values, argument)
 

@@ -133,4 +133,5 @@ def descend(
                 method.inherit(previous)
         else:
             method.learn(point, better)
-        point = better
+        # Only the penalty acts along a common shift of the scores, too weakly for the steps.
+        point = objective.recentered(better) if objective.has_l1 else better

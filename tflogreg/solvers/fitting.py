@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -101,7 +101,9 @@ def _minimize(
     method = descend_in_stages if has_kink(objective.family) else descend
     theta = objective.centered(theta.reshape(objective.shape))
     point, ending = method(objective, preconditioner, theta, tol, budget)
-    point = _smallest(objective, point._replace(theta=objective.centered(point.theta)))
+    point, failure = _smallest(objective, objective.recentered(point))
+    if failure:
+        return point, failure
     if ending is Ending.LIMIT:
         advice = "add an `l2` penalty" if may_separate else "strengthen the penalty"
         return point, (
@@ -122,32 +124,42 @@ def _minimize(
     return point, None
 
 
-def _separation_message(design: Design, features: np.ndarray) -> str:
+def _named(design: Design, features: Sequence[int]) -> str:
     names = ", ".join(feature_name(i, design.feature_names) for i in features[:_NAMED_FEATURES])
-    if len(features) > _NAMED_FEATURES:
-        names += f" and {len(features) - _NAMED_FEATURES} more"
+    more = len(features) - _NAMED_FEATURES
+    return f"{names} and {more} more" if more > 0 else names
+
+
+def _separation_message(design: Design, features: np.ndarray) -> str:
     return (
-        f"No finite optimum exists, because of separation: some or all rows are separated from "
-        f"the other classes by {names}, so the loss keeps falling as the weights grow. "
-        "Add an `l2` penalty."
+        "No finite optimum exists, because of separation: some or all rows are separated from "
+        f"the other classes by {_named(design, features.tolist())}, so the loss keeps falling as "
+        "the weights grow. Add an `l2` penalty."
     )
 
 
-def _smallest(objective: Objective, point: Point) -> Point:
-    """Of the equal optima that collinear features leave, the one that shares the weight evenly."""
+def _smallest(objective: Objective, point: Point) -> tuple[Point, str | None]:
+    """Of the equal optima that collinear features leave, the one that shares the weight evenly.
+
+    With it comes a reason, if that is no optimum.
+    """
     design = objective.design
     if objective.penalty.on_kernel or design.width > collinearity.MAX_WIDTH:
-        return point
+        return point, None
     null_space = collinearity.NullSpace(design)
     if not null_space.features:
-        return point
+        return point, None
     smallest = objective.at(null_space.remove_from(objective.by_score(point.theta)))
-    # Features that are nearly collinear, and not quite, may tell the classes apart.
-    slack = 1e3 * np.finfo(design.product_dtype).eps
-    return (
-        smallest
-        if smallest.value - point.value <= min(slack, 1e-7) * magnitude(objective, point)
-        else point
+    slack = min(1e3 * np.finfo(design.product_dtype).eps, 1e-7)
+    if smallest.value - point.value <= slack * magnitude(objective, point):
+        return smallest, None
+    # Features that are nearly collinear may tell the classes apart, if the dtype can keep them so.
+    if design.dtype == np.float64 or np.abs(point.theta).max() < 1e3 * np.abs(smallest.theta).max():
+        return point, None
+    return smallest, (
+        f"These are collinear but for their rounding to {design.dtype.name}, and the optimum would "
+        f"fit that rounding: {_named(design, null_space.features)}. Drop the redundant ones, or "
+        "add an `l2` penalty."
     )
 
 

@@ -31,12 +31,20 @@ def sparse_minimum(
     parts = np.maximum(_SIDES * theta[penalized], 0.0) + size / bound
     slacks = bound + _SIDES * np.clip(gradient[penalized], -bound / 2, bound / 2)
     state, unsolved = np.stack([parts, slacks]), 1.0
+
+    def gain(step: np.ndarray, slope: np.ndarray) -> float:
+        return -np.sum(step * (gradient + slope) / 2 + l1 * (np.abs(theta + step) - np.abs(theta)))
+
     for _ in range(_MAX_STEPS):
         parts, slacks = state
-        gap, terms = np.sum(parts * slacks), l1 * np.abs(theta + step)
-        decrease = -np.sum(step * (gradient + slope) / 2 + terms - l1 * np.abs(theta))
-        if unsolved < 1e-2 and gap < max(1e-2 * decrease, 1e-13 * terms.sum()):
-            break
+        gap, terms, gained = np.sum(parts * slacks), l1 * np.abs(theta + step), gain(step, slope)
+        is_final = gap < 1e-13 * terms.sum()
+        if unsolved < 1e-2 and (is_final or gap < 1e-2 * gained):
+            # A parameter that is heading for 0 has a term as small as its share of the gap. So has
+            # one that is hardly penalised, until the gap is smaller: then zeroing costs too much.
+            sparse = np.where(penalized & (terms < 30 * gap / parts.size), -theta, step)
+            if is_final or gain(sparse, gradient + quadratic.times(sparse)) > 0.9 * gained:
+                return sparse
         stiffness, residual = np.zeros_like(theta), slope.copy()
         stiffness[penalized] = 1.0 / (parts / slacks).sum(0)
         residual[penalized] += (slacks[1] - slacks[0]) / 2
@@ -47,15 +55,12 @@ def sparse_minimum(
         target = ((state + change).prod(0).sum() / gap) ** 3 * gap / parts.size - change.prod(0)
         move, change = _direction(system, stiffness, residual, penalized, state, target)
         length = 0.99 * _longest(state, change)
-        step, state, unsolved = (
-            step + length * move,
-            state + length * change,
-            unsolved * (1 - length),
-        )
+        if not np.isfinite(move).all():
+            break
+        step, state = step + length * move, state + length * change
+        unsolved *= 1 - length
         slope = gradient + quadratic.times(step)
-    # The term of a parameter that is heading for 0 is about as small as its share of the gap.
-    terms, share = l1 * np.abs(theta + step), state.prod(0).mean()
-    return np.where(penalized & (terms < 30 * share), -theta, step)
+    return step
 
 
 def _direction(

@@ -1,5 +1,6 @@
 """Finds the `Dense` layer that ends a Keras model, and the features that reach it."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -110,6 +111,8 @@ def trace(model: keras.Model, x: Any) -> Trace:
 
 
 def _last_name(model: keras.Model) -> str:
+    if not isinstance(model, keras.Sequential | keras.Function):
+        return "not found. If its `call` is a `tf.function`, remove that decorator"
     layers = _leaves(model)
     is_dense = layers and isinstance(layers[-1], keras.layers.Dense)
     return "followed by other operations" if is_dense or not layers else type(layers[-1]).__name__
@@ -185,11 +188,13 @@ def shortcut(model: keras.Model, x: Any) -> Shortcut | None:
     is_graph = isinstance(model, keras.Sequential) or (
         isinstance(model, keras.Function) and len(model.operations) == len(model.layers)
     )
-    before = [layer for layer in model.layers if not isinstance(layer, _ENDINGS[1:])][:-1]
+    layers = itertools.dropwhile(lambda layer: isinstance(layer, _ENDINGS[1:]), model.layers[::-1])
+    before = list(layers)[:0:-1]
     if not is_graph or not all(type(layer) in _RESHAPES + _SCALINGS for layer in before):
         return None
     shape = x.shape[1:]
-    probe = (np.arange(np.prod(shape), dtype=np.float64) % 251 + 1).reshape(1, *shape)
+    # Thirds show whether a layer rounds to a narrower dtype than the head's.
+    probe = (np.arange(np.prod(shape), dtype=np.float64) % 251 + 4 / 3).reshape(1, *shape)
     try:
         found = trace(model, probe)
     except ValueError:  # A run on the inputs themselves gives the better message.
@@ -206,7 +211,7 @@ def shortcut(model: keras.Model, x: Any) -> Shortcut | None:
     except ValueError:  # Scales that fit the inputs only once they are reshaped.
         return None
     features = found.features.toarray() if sparse.issparse(found.features) else found.features
-    slack = 1e-4 if found.head.compute_dtype in ("float32", "float64") else 1e-2
+    slack = {"float64": 1e-11, "float32": 1e-4}.get(found.head.compute_dtype, 1e-2)
     if not factor.all() or not np.allclose(features, expected, slack, slack):
         return None
     result = Shortcut(found, features.shape[1:], factor.ravel(), offset.ravel())

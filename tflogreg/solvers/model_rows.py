@@ -112,9 +112,10 @@ def _trace(model: keras.Model, batch: Batch) -> Trace:
         expected, shape = tuple(inputs[0].shape), tuple(batch.x.shape)
         forms = (shape, (*shape, 1), shape[:-1] if shape[-1] == 1 else shape)
         if not any(_fits(form, expected) for form in forms):
+            hint = ": a dataset must be batched" * (len(shape) < len(expected))
             raise ValueError(
-                f"The model takes inputs of shape {expected}, where the first axis is the rows: a "
-                f"dataset must be batched. Received: `x` of shape {(None, *shape[1:])}"
+                f"The model takes inputs of shape {expected}, where the first axis is the rows"
+                f"{hint}. Received: `x` of shape {(None, *shape[1:])}"
             )
     return last_layer.trace(model, batch.x)
 

@@ -98,11 +98,8 @@ class Objective:
         theta = theta.reshape(self.shape)
         with np.errstate(all="ignore"):
             loss, gradient = self.design.total(sums, self.num_scores)
-            ridge = self.l2 * theta
-            value = loss + np.sum(ridge * theta)
-            if self.has_l1:
-                value += np.sum(self.l1 * np.abs(theta))
-            return Point(theta, float(value), gradient.reshape(self.shape) + 2.0 * ridge)
+            gradient = gradient.reshape(self.shape) + 2.0 * self.l2 * theta
+            return Point(theta, float(loss) + self._penalty(theta), gradient)
 
     def losses(self, block: Block, theta: np.ndarray) -> list[np.ndarray]:
         """Each row's loss, and its gradient by the scores, without the row's weight."""
@@ -129,12 +126,32 @@ class Objective:
         return smallest_subgradient(point.theta, point.gradient, self.l1)
 
     def centered(self, theta: np.ndarray) -> np.ndarray:
-        """`theta` with class scores that sum to zero, as far as that can't raise the objective."""
+        """`theta` with the least penalty that a common shift of the class scores allows.
+
+        Without L1, the scores then sum to zero.
+        """
         if not self.shifts_freely:
             return theta
-        by_score = self.by_score(theta)
-        means = np.where(self.l1[: self.design.width], 0.0, by_score.mean(0))
-        return (by_score - means).reshape(self.shape)
+        by_score, k = self.by_score(theta), self.num_scores
+        shift = by_score.mean(0)
+        if self.has_l1:
+            # Between two of a feature's weights its penalty is a parabola. The best shift is the
+            # median of the weights and of those parabolas' lowest points (Li and Osher).
+            l1, l2 = self.l1[: self.design.width], self.l2[: self.design.width]
+            with np.errstate(all="ignore"):
+                lowest = shift + np.nan_to_num(np.arange(k, -k - 1, -2)[:, None] * l1 / (2 * k * l2))
+            shift = np.partition(np.vstack([by_score, lowest]), k, axis=0)[k]
+        return (by_score - shift).reshape(self.shape)
+
+    def recentered(self, point: Point) -> Point:
+        """The point at `centered` parameters, which takes no pass: the loss is the same."""
+        theta = self.centered(point.theta)
+        value = point.value + self._penalty(theta) - self._penalty(point.theta)
+        return Point(theta, value, point.gradient + 2.0 * self.l2 * (theta - point.theta))
+
+    def _penalty(self, theta: np.ndarray) -> float:
+        ridge = np.sum(self.l2 * theta * theta)
+        return float(ridge + np.sum(self.l1 * np.abs(theta)) if self.has_l1 else ridge)
 
 
 def smallest_subgradient(theta: np.ndarray, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:

@@ -34,8 +34,9 @@ class ProximalQuasiNewton(QuasiNewton):
                     point.gradient[group, chosen],
                     l1[chosen],
                 )
-                value, step[group, chosen], _ = subproblem.minimize()
-                decrease -= value
+                trial = subproblem.minimize()
+                step[group, chosen] = trial.step
+                decrease += subproblem.promise(trial)
         return step, decrease
 
     def learn(self, before: Point, after: Point) -> None:

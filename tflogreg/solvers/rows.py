@@ -37,6 +37,10 @@ def as_numbers(values: Any, argument: str) -> Any:
     problem = f"`{argument}` must hold real numbers. Received: dtype {array.dtype}"
     if array.dtype.kind not in "OV":  # Mixed columns of a data frame, and bfloat16.
         raise ValueError(problem)
+    if array.dtype == object:
+        import pandas as pd
+
+        array = np.where(pd.isna(array), np.nan, array)  # A later check names the place.
     try:
         return array.astype(np.float64 if array.dtype == object else np.float32)
     except (TypeError, ValueError) as error:
