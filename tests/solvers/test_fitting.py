@@ -201,7 +201,9 @@ def test_an_l1_softmax_on_unscaled_features_meets_the_conditions_of_an_optimum(c
     assert solution.converged and solution.iterations < 20
     errors = special.softmax(x @ kernel + bias, 1) - np.eye(classes)[y]
     slope = x.T @ errors / len(x) + 2 * penalty.l2 * kernel
-    left = slope + np.where(kernel, np.sign(kernel), -np.clip(slope / penalty.l1, -1, 1)) * penalty.l1
+    left = (
+        slope + np.where(kernel, np.sign(kernel), -np.clip(slope / penalty.l1, -1, 1)) * penalty.l1
+    )
     assert np.abs(left / x.std(0)[:, None]).max() < 1e-8
 
 
@@ -221,3 +223,12 @@ def test_a_sum_of_columns_rounded_to_float32_is_named_and_not_fitted():
     kernel, _, solution = fitted(np.column_stack([x, x.sum(1)]).astype(np.float32), y)
     assert not solution.converged and "feature 0, feature 1, feature 2" in solution.message
     assert np.abs(kernel).max() < 2
+
+
+def test_a_weak_l1_on_wide_data_takes_few_steps():
+    x, y = noisy(200, 250)
+    kernel, bias, solution = fitted(x, y, f.TwoClass(f.SquaredHinge()), Penalty(l1=1e-5))
+    assert solution.converged and solution.iterations < 30
+    signs = 2 * y[:, None] - 1
+    slope = -2 * x.T @ (signs * np.maximum(1 - signs * (x @ kernel + bias), 0)) / len(x) / 1e-5
+    assert np.abs(slope + np.where(kernel, np.sign(kernel), -np.clip(slope, -1, 1))).max() < 1e-6

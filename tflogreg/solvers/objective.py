@@ -139,7 +139,9 @@ class Objective:
             # median of the weights and of those parabolas' lowest points (Li and Osher).
             l1, l2 = self.l1[: self.design.width], self.l2[: self.design.width]
             with np.errstate(all="ignore"):
-                lowest = shift + np.nan_to_num(np.arange(k, -k - 1, -2)[:, None] * l1 / (2 * k * l2))
+                lowest = shift + np.nan_to_num(
+                    np.arange(k, -k - 1, -2)[:, None] * l1 / (2 * k * l2)
+                )
             shift = np.partition(np.vstack([by_score, lowest]), k, axis=0)[k]
         return (by_score - shift).reshape(self.shape)
 

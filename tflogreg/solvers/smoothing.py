@@ -28,6 +28,11 @@ def _smoothed(objective: Objective, smoothing: float) -> Objective:
     return Objective(objective.design, smooth, objective.penalty)
 
 
+def smoothest(objective: Objective) -> Objective:
+    """The objective of the first stage. Any other loss is left as it is."""
+    return _smoothed(objective, _FIRST) if has_kink(objective.family) else objective
+
+
 def descend_in_stages(
     objective: Objective,
     preconditioner: Preconditioner,
