@@ -25,7 +25,8 @@ def losses(
     scores = by_row["scores"]
     # Two compiled passes move the least memory. Elsewhere one call for both has less overhead.
     order = max(order_watched(x) for x in (*by_row.values(), *shared.values()))
-    at_once = order == 1 and not routes.is_known_to_be_large(scores)
+    is_large = routes.is_known_to_be_large(scores)
+    at_once = order == 1 and not is_large
     kernel = _Both(formula) if at_once else _Forward(formula)
 
     def split(tensors: Tensors) -> tuple[Tensors, Tensors]:
@@ -37,11 +38,11 @@ def losses(
             if at_once:
                 scale = _by_row(formula, tensors["upstream"])
                 return [tf.cast(tf.math.multiply_no_nan(saved.outputs[1], scale), scores.dtype)]
-            outputs = saved.outputs
             if order == 2:
-                operands = {name: tensors[name] for name in saved.inputs}
-                outputs = run(kernel, *split(operands))[1:]
-            named = {f"saved{i}": x for i, x in enumerate(outputs)}
+                # One call, so that `tape.jacobian` rewrites all of it in the outer tape's sight.
+                again = run if is_large else routes.run_plain
+                return [tf.cast(again(_Both(formula), *split(tensors))[2], scores.dtype)]
+            named = {f"saved{i}": x for i, x in enumerate(saved.outputs)}
             return run(_Backward(formula), *split({**tensors, **named}))
 
         given = {**saved.inputs, "upstream": upstream}
