@@ -131,3 +131,18 @@ def test_without_xla(monkeypatch, compiled):
     ours = MODES["function"](with_gradients(nn.softmax_cross_entropy_with_logits))(*batch)
     assert_same(ours, with_gradients(tf.nn.softmax_cross_entropy_with_logits)(*batch))
     assert not compiled
+
+
+def test_a_jacobian_and_a_map_through_blocks_that_overlap(monkeypatch):
+    monkeypatch.setattr(budget.Budget, "admits", lambda self, kernel, rows, width: rows is None)
+
+    def vectorised(module, labels, logits):
+        loss = module.sparse_softmax_cross_entropy_with_logits
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            values = loss(labels, logits)
+        mapped = tf.vectorized_map(lambda z: loss(labels, z), tf.stack([logits, -logits]))
+        return tape.jacobian(values, logits), mapped
+
+    batch = random_batch("sparse", (21, 40))
+    assert_same(tf.function(vectorised)(nn, *batch), vectorised(tf.nn, *batch))

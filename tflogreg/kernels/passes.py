@@ -25,8 +25,7 @@ def losses(
     scores = by_row["scores"]
     # Two compiled passes move the least memory. Elsewhere one call for both has less overhead.
     order = max(order_watched(x) for x in (*by_row.values(), *shared.values()))
-    is_large = routes.is_known_to_be_large(scores)
-    at_once = order == 1 and not is_large
+    at_once = order == 1 and not routes.is_known_to_be_large(scores)
     kernel = _Both(formula) if at_once else _Forward(formula)
 
     def split(tensors: Tensors) -> tuple[Tensors, Tensors]:
@@ -40,8 +39,7 @@ def losses(
                 return [tf.cast(tf.math.multiply_no_nan(saved.outputs[1], scale), scores.dtype)]
             if order == 2:
                 # One call, so that `tape.jacobian` rewrites all of it in the outer tape's sight.
-                again = run if is_large else routes.run_plain
-                return [tf.cast(again(_Both(formula), *split(tensors))[2], scores.dtype)]
+                return [tf.cast(run(_Both(formula), *split(tensors))[2], scores.dtype)]
             named = {f"saved{i}": x for i, x in enumerate(saved.outputs)}
             return run(_Backward(formula), *split({**tensors, **named}))
 

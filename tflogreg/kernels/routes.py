@@ -135,9 +135,10 @@ def _choose(signature: _Signature, rows: int | None, width: int | None) -> Calla
 
 
 def _block_rows(width: int) -> int:
-    # A slice that starts at a multiple of 16 rows is aligned, and so needs no copy.
+    # A slice that starts at a multiple of 16 rows is aligned, and so needs no copy. A power of two
+    # also divides the usual batch sizes.
     rows = max(BLOCK // width, 1)
-    return -(-rows // 16) * 16 if rows >= 4 else rows
+    return max(2 ** round(math.log2(rows)), 16) if rows >= 4 else rows
 
 
 @functools.cache
@@ -190,18 +191,18 @@ def _in_blocks(
     compiled: Any, block: int, by_row: Sequence[tf.Tensor], shared: Sequence[tf.Tensor]
 ) -> list[tf.Tensor]:
     rows = tf.shape(by_row[0])[0]
-    count = (rows + block - 1) // block
+    last = (rows - 1) // block
+
+    def from_row(start: tf.Tensor) -> list[tf.Tensor]:
+        return compiled(*(x[start : start + block] for x in by_row), *shared)
 
     def step(i: tf.Tensor, results: list[tf.TensorArray]) -> Any:
-        # The last block overlaps the one before it, so that it has the compiled shape too.
-        start = tf.minimum(i * block, rows - block)
-        outputs = compiled(*(x[start : start + block] for x in by_row), *shared)
-        overlap = i * block - start
-        return i + 1, [r.write(i, x[overlap:]) for r, x in zip(results, outputs, strict=True)]
+        return i + 1, [r.write(i, x) for r, x in zip(results, from_row(i * block), strict=True)]
 
-    empty = [
-        tf.TensorArray(x.dtype, count, element_shape=[None, *x.shape[1:]], infer_shape=False)
-        for x in compiled.outputs
-    ]
-    _, results = tf.while_loop(lambda i, _: i < count, step, (0, empty), parallel_iterations=4)
-    return [result.concat() for result in results]
+    empty = [tf.TensorArray(x.dtype, last + 1, element_shape=x.shape) for x in compiled.outputs]
+    _, results = tf.while_loop(lambda i, _: i < last, step, (0, empty), parallel_iterations=4)
+    # The last block overlaps the one before it, so that it has the compiled shape too. The overlap
+    # is cut off only at the end, because `tape.jacobian` can't join blocks of unequal length.
+    overlap = (last + 1) * block - rows
+    tails = [tf.concat([x[overlap:], x[:overlap]], 0) for x in from_row(rows - block)]
+    return [r.write(last, x).concat()[:rows] for r, x in zip(results, tails, strict=True)]
