@@ -146,3 +146,18 @@ def test_a_jacobian_and_a_map_through_blocks_that_overlap(monkeypatch):
 
     batch = random_batch("sparse", (21, 40))
     assert_same(tf.function(vectorised)(nn, *batch), vectorised(tf.nn, *batch))
+
+
+@pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
+@pytest.mark.parametrize("mode", ["function", "xla"])
+@pytest.mark.parametrize("rows", [2048, 2049])
+def test_many_narrow_rows(kind, name, mode, rows):
+    def mapped(module):
+        loss = getattr(module, name)
+        return with_gradients(lambda *batch: tf.vectorized_map(lambda x: loss(*x), batch))
+
+    batch = random_batch(kind, (2, rows, 5))
+    first = [x[0] for x in batch]
+    ours = MODES[mode](with_gradients(getattr(nn, name)))(*first)
+    assert_same(ours, with_gradients(getattr(tf.nn, name))(*first))
+    assert_same(MODES[mode](mapped(nn))(*batch), with_gradients(getattr(tf.nn, name))(*batch))

@@ -2,14 +2,19 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.python.ops.parallel_for import pfor
 
 from tflogreg.checks import inside_xla
 
 # XLA's reductions spend most of their time between rows when the rows are this short.
 _SHORT_ROW = 12
+_WORTH_STORING = 2**11
+_BARRIER = "XlaOptimizationBarrier"
 
 # log1p(x) / x on [0, 1], to float32 precision.
 _LOG1P_RATIO = (
@@ -29,6 +34,20 @@ def has_short_rows(x: tf.Tensor) -> bool:
     return 0 < (x.shape[-1] or 0) <= _SHORT_ROW and inside_xla()
 
 
+def stored(x: tf.Tensor) -> tf.Tensor:
+    """Inside XLA, `x` computed once and in this shape, not anew for each use."""
+    if (x.shape.num_elements() or 0) < _WORTH_STORING:
+        return x
+    with x.graph.gradient_override_map({_BARRIER: "IdentityN"}):
+        return xla.optimization_barrier(x)[0]
+
+
+@pfor.RegisterPFor(_BARRIER)
+def _vectorized_barrier(barrier: Any) -> Any:
+    # TensorFlow has no rule for it, and would loop in a way that XLA can't differentiate.
+    return barrier.inputs
+
+
 def _reduce_rows(x: tf.Tensor, reduce: Callable, combine: Callable) -> tf.Tensor:
     if has_short_rows(x):
         return functools.reduce(combine, tf.split(x, x.shape[-1], axis=-1))
@@ -38,6 +57,15 @@ def _reduce_rows(x: tf.Tensor, reduce: Callable, combine: Callable) -> tf.Tensor
 def row_sum(x: tf.Tensor) -> tf.Tensor:
     """The sum over the last axis, which is kept."""
     return _reduce_rows(x, tf.reduce_sum, tf.add)
+
+
+def row_sum_of(term: Callable[..., tf.Tensor], *arrays: tf.Tensor) -> tf.Tensor:
+    """`row_sum(term(*arrays))`, for arrays with equally long rows and an elementwise `term`."""
+    if not all(map(has_short_rows, arrays)):
+        return row_sum(term(*arrays))
+    # XLA would store the terms if they were split into columns afterwards.
+    terms = map(term, *(tf.split(x, x.shape[-1], -1) for x in arrays))
+    return stored(functools.reduce(tf.add, terms))
 
 
 def row_max(x: tf.Tensor) -> tf.Tensor:

@@ -14,7 +14,15 @@ import tensorflow as tf
 
 from tflogreg.checks import inside_xla
 from tflogreg.families.base import Family
-from tflogreg.families.primitives import has_short_rows, row_marks, row_max, row_pick, row_sum
+from tflogreg.families.primitives import (
+    has_short_rows,
+    row_marks,
+    row_max,
+    row_pick,
+    row_sum,
+    row_sum_of,
+    width,
+)
 
 _LIFT = 2.0**60
 
@@ -53,14 +61,15 @@ def _rest(shifted: tf.Tensor) -> tf.Tensor:
     return tf.where(total < 1.5, without_peak, total - 1.0)
 
 
-def _rest_at(shares: tf.Tensor, shifted: tf.Tensor) -> tf.Tensor:
-    """`_rest` in one sum, with the 1 taken from the terms in `shares`, which sum to 1.
+def _without_share(
+    shifted: tf.Tensor, is_labelled: tf.Tensor, share: tf.Tensor | float
+) -> tf.Tensor:
+    """Lifted terms that give `_rest` in one sum: each label takes its share of the peak's 1.
 
     The loss is tiny only if the whole label is on the peak, whose term is then exactly 0.
     """
     lifted = _lifted_exp(shifted)
-    rest = row_sum(tf.where(tf.equal(shares, 0.0), lifted, lifted - shares * _LIFT)) / _LIFT
-    return tf.where(rest < 0.0, tf.constant(0, rest.dtype), rest)
+    return tf.where(is_labelled, lifted - share * _LIFT, lifted)
 
 
 def _fastest_form(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
@@ -98,17 +107,28 @@ def center(probabilities: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
 
 def value(labels: tf.Tensor, scores: tf.Tensor) -> tuple[tf.Tensor, Summary]:
     """The loss `-Σ y log softmax(z)`, for class indices or for any non-negative `y`."""
-    labels = _fastest_form(labels, scores)
     peak = _peak(scores)
-    shifted = _shift(scores, peak)
     if labels.dtype.is_floating:
         label_sum = row_sum(labels)
-        rest = _rest_at(labels / tf.maximum(label_sum, np.finfo(scores.dtype.name).tiny), shifted)
-        loss = label_sum * tf.math.log1p(rest) - row_sum(tf.math.multiply_no_nan(shifted, labels))
+        divisor = tf.maximum(label_sum, np.finfo(scores.dtype.name).tiny)
+        lifted = row_sum_of(
+            lambda y, z: _without_share(_shift(z, peak), tf.not_equal(y, 0.0), y / divisor),
+            labels,
+            scores,
+        )
+        at_label = row_sum_of(
+            lambda y, z: tf.math.multiply_no_nan(_shift(z, peak), y), labels, scores
+        )
     else:
-        label_sum = tf.ones_like(peak)
-        rest = _rest_at(tf.cast(row_marks(scores, labels), scores.dtype), shifted)
-        loss = tf.math.log1p(rest) - _shift(row_pick(scores, labels), peak)
+        label_sum, column = tf.ones_like(peak), tf.expand_dims(tf.cast(labels, tf.int32), -1)
+        lifted = row_sum_of(
+            lambda j, z: _without_share(_shift(z, peak), tf.equal(column, j), 1.0),
+            tf.range(width(scores)),
+            scores,
+        )
+        at_label = _shift(row_pick(scores, labels), peak)
+    rest = tf.where(lifted < 0.0, tf.constant(0, lifted.dtype), lifted / _LIFT)
+    loss = label_sum * tf.math.log1p(rest) - at_label
     return tf.squeeze(loss, -1), Summary(peak, rest, label_sum)
 
 

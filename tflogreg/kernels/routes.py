@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 
 from tflogreg import checks
+from tflogreg.families.primitives import stored
 from tflogreg.kernels.budget import Budget
 from tflogreg.kernels.gradients import Tensors
 
@@ -62,9 +63,12 @@ class _Signature(NamedTuple):
 
 def run(kernel: Kernel, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]:
     """`kernel` on a matrix of `scores`, other tensors with as many rows, and shared tensors."""
-    if checks.inside_xla():
-        return kernel({**by_row, **shared})
     rows, width = by_row["scores"].shape
+    if checks.inside_xla():
+        outputs = kernel({**by_row, **shared})
+        if _is_narrow(width) and is_known_to_be_large(by_row["scores"]):
+            return [_computed_flat(x) if x.shape == (rows, width) else x for x in outputs]
+        return outputs
     signature = _signature(kernel, by_row, shared)
     outputs = _call(_choose(signature, rows, width), by_row, shared)
     if not tf.executing_eagerly():
@@ -124,14 +128,29 @@ def _choose(signature: _Signature, rows: int | None, width: int | None) -> Calla
     # Blocks suit a processor's caches. On an accelerator they would only add launches.
     use_blocks = not tf.config.get_visible_devices("GPU")
     if rows is not None:
-        huge = use_blocks and signature.kernel.needs_temporaries and rows * width > HUGE
-        if not (huge and rows > _block_rows(width)) and _budget.admits(kind, rows, width):
+        gains_from_blocks = use_blocks and _gains_from_blocks(signature.kernel, rows, width)
+        if not gains_from_blocks and _budget.admits(kind, rows, width):
             return _whole(signature, rows)
         use_blocks = use_blocks and rows >= _block_rows(width)
         use_blocks = use_blocks and not _budget.is_retracing(kind, rows, width)
     if use_blocks and _budget.admits(kind, None, width):
         return _blocks_if_large(signature, _block_rows(width))
     return _plain(signature)
+
+
+def _gains_from_blocks(kernel: Kernel, rows: int, width: int) -> bool:
+    # XLA doesn't vectorise sums over narrow rows that it can't share evenly between its threads.
+    is_uneven = _is_narrow(width) and rows % 2 == 1
+    is_slow_whole = is_uneven or rows * width > HUGE
+    return kernel.needs_temporaries and is_slow_whole and rows > _block_rows(width)
+
+
+def _is_narrow(width: int | None) -> bool:
+    return 1 < (width or 0) < _NARROW
+
+
+def _computed_flat(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(stored(tf.reshape(x, [-1])), x.shape)
 
 
 def _block_rows(width: int) -> int:
@@ -158,8 +177,7 @@ def _plain(signature: _Signature) -> Callable:
 
 @functools.cache  # The budget bounds this cache and the next.
 def _whole(signature: _Signature, rows: int) -> Callable:
-    width = signature.by_row[0][2][0] or 0
-    if not 1 < width < _NARROW:
+    if not _is_narrow(signature.by_row[0][2][0]):
         return signature.trace(signature.call, rows, compiled=True)
     shapes: list[tf.TensorShape] = []
 
@@ -194,7 +212,7 @@ def _in_blocks(
     last = (rows - 1) // block
 
     def from_row(start: tf.Tensor) -> list[tf.Tensor]:
-        return compiled(*(x[start : start + block] for x in by_row), *shared)
+        return compiled(*(_rows_of(x, start, block) for x in by_row), *shared)
 
     def step(i: tf.Tensor, results: list[tf.TensorArray]) -> Any:
         return i + 1, [r.write(i, x) for r, x in zip(results, from_row(i * block), strict=True)]
@@ -204,5 +222,13 @@ def _in_blocks(
     # The last block overlaps the one before it, so that it has the compiled shape too. The overlap
     # is cut off only at the end, because `tape.jacobian` can't join blocks of unequal length.
     overlap = (last + 1) * block - rows
-    tails = [tf.concat([x[overlap:], x[:overlap]], 0) for x in from_row(rows - block)]
-    return [r.write(last, x).concat()[:rows] for r, x in zip(results, tails, strict=True)]
+    tails = (tf.roll(x, -overlap, 0) for x in from_row(rows - block))
+    joined = (r.write(last, x).concat() for r, x in zip(results, tails, strict=True))
+    return [_rows_of(x, 0, rows) for x in joined]
+
+
+def _rows_of(x: tf.Tensor, start: int | tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
+    # TensorFlow copies a slice of a matrix row by row, but shares an aligned slice of a vector.
+    size = tf.constant(x.shape[1:].num_elements(), tf.int64)
+    first, length = (tf.cast(n, tf.int64) * size for n in (start, count))
+    return tf.reshape(tf.reshape(x, [-1])[first : first + length], [count, *x.shape[1:]])
