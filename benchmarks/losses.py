@@ -16,7 +16,16 @@ import tensorflow as tf
 import tflogreg
 from benchmarks.measure import geometric_mean, in_new_process, medians, print_table, timed
 
-SHAPES = "200000x5 100000x10 76923x13 50000x24 8192x300 512x1000 16x128x2000 1024x32000".split()
+SHAPES = [
+    "200000x5",
+    "100000x10",
+    "76923x13",
+    "50000x24",
+    "8192x300",
+    "512x1000",
+    "16x128x2000",
+    "1024x32000",
+]
 KINDS = {
     "sparse": (
         "sparse_softmax_cross_entropy_with_logits",

@@ -1,4 +1,4 @@
-"""Models saved by each release still open. Never rewrite the files: add a folder for a new format."""
+"""Models saved by each release still open. A new format adds a folder and rewrites none."""
 
 from pathlib import Path
 
