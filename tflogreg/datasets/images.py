@@ -53,13 +53,20 @@ def _decode_in_bulk(
         image = tf.io.decode_jpeg(tf.io.read_file(path), 3, dct_method="INTEGER_ACCURATE")
         return row, tf.ensure_shape(image, shape)
 
+    size, threads = max(1, 2**20 // int(np.prod(shape))), os.cpu_count()
+    no_autograph = tf.autograph.experimental.do_not_convert
+
+    def decode_batch(*batch: tf.Tensor) -> tf.data.Dataset:
+        # A thread takes a whole batch: handing over single small images costs as much as decoding.
+        decoded = tf.data.Dataset.from_tensor_slices(batch).map(no_autograph(decode))
+        return decoded.ignore_errors().batch(size)
+
     rows = [row for row, path in enumerate(paths) if path.lower().endswith(_BULK_SUFFIXES)]
     files = tf.constant([os.fsencode(paths[row]) for row in rows], tf.string)
     return (
         tf.data.Dataset.from_tensor_slices((np.array(rows, np.int64), files))
-        .map(tf.autograph.experimental.do_not_convert(decode), num_parallel_calls=tf.data.AUTOTUNE)
-        .ignore_errors()
-        .batch(max(1, 2**22 // int(np.prod(shape))))
+        .batch(size)
+        .interleave(no_autograph(decode_batch), threads, num_parallel_calls=threads)
         .as_numpy_iterator()
     )
 
