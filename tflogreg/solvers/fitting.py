@@ -11,7 +11,7 @@ import tensorflow as tf
 from tflogreg.families import Family
 from tflogreg.solvers import collinearity, separation
 from tflogreg.solvers.classes import check_classes
-from tflogreg.solvers.continuation import cold_start
+from tflogreg.solvers.continuation import cold_start, warm_start
 from tflogreg.solvers.descent import GOOD_ENOUGH, Budget, Ending, descend, magnitude
 from tflogreg.solvers.design import Design
 from tflogreg.solvers.objective import Objective, Point
@@ -72,7 +72,7 @@ def fit_path(
     check_limits(tol, max_iter)
     check_classes(design, family)
     tol = tol or (1e-7 if design.product_dtype == np.float32 else 1e-14)
-    theta = None if start is None else design.from_user(start.kernel, start.bias)
+    earlier: list[tuple[Penalty, np.ndarray]] = []
     preconditioner = None
     for penalty in penalties:
         if penalty.on_bias and design.centered:
@@ -81,10 +81,14 @@ def fit_path(
         preconditioner = preconditioner or Preconditioner(objective)
         budget = Budget(max_iter or MAX_ITER, on_step)
         with serial_blas():
-            if theta is None:
+            if earlier:
+                theta = warm_start(objective, earlier)
+            elif start is not None:
+                theta = design.from_user(start.kernel, start.bias)
+            else:
                 theta = cold_start(objective, preconditioner, budget)
             point, failure = _minimize(objective, preconditioner, theta, tol, budget)
-        theta = point.theta
+        earlier = [*earlier[-1:], (penalty, point.theta)]
         yield _store(objective, point, failure, budget.spent)
 
 

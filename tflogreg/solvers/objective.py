@@ -125,6 +125,11 @@ class Objective:
             return point.gradient
         return smallest_subgradient(point.theta, point.gradient, self.l1)
 
+    def extrapolated(self, before: np.ndarray, last: np.ndarray, share: float) -> np.ndarray:
+        """`last`, plus a share of the move that led to it. Under L1 a weight stops at zero."""
+        ahead = last + share * (last - before)
+        return np.where((ahead * last > 0) | (self.l1 == 0), ahead, 0.0)
+
     def centered(self, theta: np.ndarray) -> np.ndarray:
         """`theta` with the least penalty that a common shift of the class scores allows.
 

@@ -63,6 +63,5 @@ def descend_in_stages(
         theta = smooth.theta
         if previous is not None:
             # The optimum moves in a straight line while the same rows are on the parabola.
-            ahead = theta + _RATIO * (theta - previous)
-            theta = np.where((ahead * theta > 0) | (objective.l1 == 0), ahead, 0.0)
+            theta = objective.extrapolated(previous, theta, _RATIO)
         smoothing, previous, is_last = smoothing * _RATIO, smooth.theta, False
