@@ -62,8 +62,7 @@ def losses(y_pred: tf.Tensor, loss: Callable[[tf.Tensor], Losses], per_row: bool
     outside, missing = checks.cannot_be_probabilities(y_pred), tf.math.is_nan(y_pred)
     p = tf.cast(y_pred, compute_dtype(y_pred.dtype))
     # Bad values move inside, and come back as NaN below: the gradient of a skipped row stays 0.
-    inside = tf.where(missing, tf.constant(0.5, p.dtype), tf.clip_by_value(p, 0.0, 1.0))
-    result = loss(inside)
+    result = loss(tf.where(missing | outside, tf.constant(0.5, p.dtype), p))
     if per_row:
         outside, missing = tf.reduce_any(outside, -1), tf.reduce_any(missing, -1)
     message = (

@@ -1,0 +1,86 @@
+"""Forward + backward time of the functions and options that `benchmarks.losses` leaves out.
+
+python -m benchmarks.functions
+"""
+
+import itertools
+from functools import partial
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.measure import medians, print_table
+from tflogreg import losses, nn
+
+SHAPES = [(48, 7), (24, 90, 700)]
+MODES = {"eager": lambda step: step, "tf.function": tf.function}
+OURS = SimpleNamespace(nn=nn, v1=losses, classes=losses, kl=nn.kl_divergence)
+PEER = SimpleNamespace(
+    nn=tf.nn, v1=tf.compat.v1.losses, classes=keras.losses, kl=keras.losses.kl_divergence
+)
+
+tf.get_logger().setLevel("ERROR")  # Tracing many steps is the point here.
+
+
+def cases(api, shape):
+    """By name, a function of one tensor, and that tensor."""
+    random = np.random.default_rng(0)
+    z = tf.constant(random.normal(size=shape), tf.float32)
+    index = tf.constant(random.integers(shape[-1], size=shape[:-1]))
+    hot, weights = tf.one_hot(index, shape[-1]), tf.constant(random.random(shape[:-1]), tf.float32)
+    p = tf.nn.softmax(z)
+    sparse = partial(api.nn.sparse_softmax_cross_entropy_with_logits, index)
+
+    def instance(name, labels, **options):
+        return partial(getattr(api.classes, name)(**options), labels, sample_weight=weights)
+
+    return {
+        "weighted": (partial(api.nn.weighted_cross_entropy_with_logits, hot, pos_weight=2.0), z),
+        "sparse, bfloat16": (sparse, tf.cast(z, tf.bfloat16)),
+        "sparse, float64": (sparse, tf.cast(z, tf.float64)),
+        "version 1 sigmoid": (partial(api.v1.sigmoid_cross_entropy, hot), z),
+        "version 1 softmax": (partial(api.v1.softmax_cross_entropy, hot, weights=weights), z),
+        "`ignore_class`": (
+            instance("SparseCategoricalCrossentropy", index, from_logits=True, ignore_class=0),
+            z,
+        ),
+        "`label_smoothing`": (
+            instance("CategoricalCrossentropy", hot, from_logits=True, label_smoothing=0.1),
+            z,
+        ),
+        "`Hinge`": (instance("Hinge", hot), z),
+        "sparse, of probabilities": (instance("SparseCategoricalCrossentropy", index), p),
+        "one-hot, of probabilities": (instance("CategoricalCrossentropy", hot), p),
+        "binary, of probabilities": (instance("BinaryCrossentropy", hot), p),
+        "`sigmoid`": (lambda x: hot * api.nn.sigmoid(x), z),
+        "`softmax`": (lambda x: hot * api.nn.softmax(x), z),
+        "`log_softmax`": (lambda x: hot * api.nn.log_softmax(x), z),
+        "`kl_divergence`": (partial(api.kl, p), tf.reverse(p, [-1])),
+    }
+
+
+def step(function, x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        total = tf.reduce_sum(function(x))
+    return total, tape.gradient(total, x)
+
+
+def ratio(name, shape, mode):
+    calls = {}
+    for side, api in (("ours", OURS), ("peer", PEER)):
+        function, x = cases(api, shape)[name]
+        calls[side] = partial(MODES[mode](partial(step, function)), x)
+    medians(calls, repeats=4)  # Traces, and compiles the eager shapes.
+    ours, peer = medians(calls, repeats=7, seconds=0.3).values()
+    return f"{peer / ours:.2f}×"
+
+
+if __name__ == "__main__":
+    columns = list(itertools.product(SHAPES, MODES))
+    print_table(
+        ["Function", *(f"{'×'.join(map(str, shape))}, {mode}" for shape, mode in columns)],
+        ([name, *(ratio(name, *column) for column in columns)] for name in cases(OURS, SHAPES[0])),
+    )
