@@ -150,7 +150,7 @@ def test_a_jacobian_and_a_map_through_blocks_that_overlap(monkeypatch):
 
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
 @pytest.mark.parametrize("mode", ["function", "xla"])
-@pytest.mark.parametrize("rows", [2048, 2049])
+@pytest.mark.parametrize("rows", [4096, 4097])
 def test_many_narrow_rows(kind, name, mode, rows):
     def mapped(module):
         loss = getattr(module, name)

@@ -95,3 +95,12 @@ def test_a_scalar_has_no_axis():
 def test_a_softmax_converts_to_lite():
     function = tf.function(nn.softmax).get_concrete_function(tf.TensorSpec([None, 100]))
     assert tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("shape", [(1, 128, 128, 5), (1, 127, 127, 5), (None, 50)])
+def test_an_exported_activation_holds_nothing_that_converters_refuse(name, shape):
+    function = tf.function(getattr(nn, name)).get_concrete_function(tf.TensorSpec(shape))
+    graph = function.graph.as_graph_def()
+    ops = {node.op for inner in graph.library.function for node in inner.node_def}
+    assert ops and not any(op.startswith("Xla") or "While" in op for op in ops)

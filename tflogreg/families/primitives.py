@@ -11,9 +11,12 @@ from tensorflow.python.ops.parallel_for import pfor
 
 from tflogreg.checks import inside_xla
 
+NARROW = 32
+"""XLA vectorises rows shorter than this only if their results are one flat array."""
+
 # XLA's reductions spend most of their time between rows when the rows are this short.
-_SHORT_ROW = 12
-_WORTH_STORING = 2**11
+_SHORT_ROW = 16
+_WORTH_STORING = 2**14
 _BARRIER = "XlaOptimizationBarrier"
 
 # log1p(x) / x on [0, 1], to float32 precision.
@@ -34,12 +37,18 @@ def has_short_rows(x: tf.Tensor) -> bool:
     return 0 < (x.shape[-1] or 0) <= _SHORT_ROW and inside_xla()
 
 
-def stored(x: tf.Tensor) -> tf.Tensor:
-    """Inside XLA, `x` computed once and in this shape, not anew for each use."""
-    if (x.shape.num_elements() or 0) < _WORTH_STORING:
+def stored(x: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+    """`x`, which beside many narrow `scores` XLA then computes once, as one flat array.
+
+    Otherwise it would repeat the work for each use, and not vectorise it. This is for losses only:
+    the converters of exported models don't know the barrier.
+    """
+    is_narrow = 1 < (scores.shape[-1] or 0) < NARROW
+    if not (is_narrow and (scores.shape.num_elements() or 0) >= _WORTH_STORING and inside_xla()):
         return x
-    with x.graph.gradient_override_map({_BARRIER: "IdentityN"}):
-        return xla.optimization_barrier(x)[0]
+    flat = tf.reshape(x, [-1])
+    with flat.graph.gradient_override_map({_BARRIER: "IdentityN"}):
+        return tf.reshape(xla.optimization_barrier(flat)[0], tf.shape(x))
 
 
 @pfor.RegisterPFor(_BARRIER)
@@ -65,7 +74,7 @@ def row_sum_of(term: Callable[..., tf.Tensor], *arrays: tf.Tensor) -> tf.Tensor:
         return row_sum(term(*arrays))
     # XLA would store the terms if they were split into columns afterwards.
     terms = map(term, *(tf.split(x, x.shape[-1], -1) for x in arrays))
-    return stored(functools.reduce(tf.add, terms))
+    return stored(functools.reduce(tf.add, terms), arrays[-1])
 
 
 def row_max(x: tf.Tensor) -> tf.Tensor:

@@ -21,6 +21,7 @@ from tflogreg.families.primitives import (
     row_pick,
     row_sum,
     row_sum_of,
+    stored,
     width,
 )
 
@@ -107,9 +108,9 @@ def center(probabilities: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
 
 def value(labels: tf.Tensor, scores: tf.Tensor) -> tuple[tf.Tensor, Summary]:
     """The loss `-Σ y log softmax(z)`, for class indices or for any non-negative `y`."""
-    peak = _peak(scores)
+    peak = stored(_peak(scores), scores)
     if labels.dtype.is_floating:
-        label_sum = row_sum(labels)
+        label_sum = stored(row_sum(labels), scores)
         divisor = tf.maximum(label_sum, np.finfo(scores.dtype.name).tiny)
         lifted = row_sum_of(
             lambda y, z: _without_share(_shift(z, peak), tf.not_equal(y, 0.0), y / divisor),

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tflogreg import checks
 from tflogreg import labels as label_kinds
 from tflogreg.families import BinaryLoss, Family, softmax
-from tflogreg.families.primitives import row_marks, row_min, row_sum, width
+from tflogreg.families.primitives import row_marks, row_min, row_sum, stored, width
 from tflogreg.kernels.gradients import Tensors
 
 
@@ -114,7 +114,7 @@ class BinaryFormula(Formula):
             return losses, targets.valid
         # No loss is -inf, so that mark carries an invalid label through the sum at no cost.
         marked = tf.where(targets.valid, losses, tf.constant(-math.inf, losses.dtype))
-        means = self._per_column(tf.squeeze(row_sum(marked), -1), scores)
+        means = self._per_column(tf.squeeze(row_sum(stored(marked, scores)), -1), scores)
         return means, tf.not_equal(means, -math.inf)
 
     def gradient(
@@ -165,7 +165,7 @@ class SoftmaxFormula(Formula):
             labels = tf.cast(operands["labels"], scores.dtype)
             # A minimum may skip NaN, which the sum shows.
             valid = (row_min(labels) >= -checks.ROUNDING_SLACK) & (row_sum(labels) < math.inf)
-            valid = tf.squeeze(valid, -1)
+            valid = stored(tf.squeeze(valid, -1), scores)
         return Targets(_smoothed(labels, operands, width(scores)), valid)
 
     def value(self, targets: Targets, scores: tf.Tensor) -> Sequence[tf.Tensor]:

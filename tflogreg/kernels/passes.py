@@ -7,7 +7,7 @@ from functools import partial
 import tensorflow as tf
 
 from tflogreg import checks
-from tflogreg.families.primitives import row_sum
+from tflogreg.families.primitives import row_sum, stored
 from tflogreg.kernels import routes
 from tflogreg.kernels.formulas import Formula, Targets
 from tflogreg.kernels.gradients import Saved, Tensors, order_watched, with_gradient
@@ -98,8 +98,9 @@ class _Forward:
         return self.formula.per_row
 
     def __call__(self, tensors: Tensors) -> Sequence[tf.Tensor]:
-        values, valid, *summary = self.formula.value(*_prepare(self.formula, tensors))
-        return checks.nan_unless(valid, values), valid, *summary
+        targets, scores = _prepare(self.formula, tensors)
+        values, valid, *summary = self.formula.value(targets, scores)
+        return stored(checks.nan_unless(valid, values), scores), valid, *summary
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class _Backward:
         valid, *summary = (x for name, x in tensors.items() if name.startswith("saved"))
         scale = _scale(self.formula, tensors["upstream"], valid)
         gradient = self.formula.gradient(targets, scores, summary, scale)
-        return [tf.cast(gradient, tensors["scores"].dtype)]
+        return [stored(tf.cast(gradient, tensors["scores"].dtype), scores)]
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class _Both:
         one = checks.nan_unless(valid, tf.ones((), values.dtype))
         scale = tf.math.multiply_no_nan(one, tensors["upstream"]) if "upstream" in tensors else one
         gradient = self.formula.gradient(targets, scores, summary, _by_row(self.formula, scale))
-        return values * one, valid, gradient
+        return values * one, valid, stored(gradient, scores)
 
 
 def _operand_gradients(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 
 from tflogreg import checks
-from tflogreg.families.primitives import stored
+from tflogreg.families.primitives import NARROW
 from tflogreg.kernels.budget import Budget
 from tflogreg.kernels.gradients import Tensors
 
@@ -24,7 +24,7 @@ BLOCK = 2**18
 HUGE = 4_000_000
 """With more scores, temporaries are fresh pages from the system, which cost more than the sums."""
 
-_NARROW = 32  # XLA vectorises rows shorter than this only if their results are one flat array
+_ALIGNED = 16  # A slice between multiples of this many rows needs no copy.
 _MAX_CACHED = 512  # traced functions
 
 _budget = Budget()
@@ -63,12 +63,9 @@ class _Signature(NamedTuple):
 
 def run(kernel: Kernel, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]:
     """`kernel` on a matrix of `scores`, other tensors with as many rows, and shared tensors."""
-    rows, width = by_row["scores"].shape
     if checks.inside_xla():
-        outputs = kernel({**by_row, **shared})
-        if _is_narrow(width) and is_known_to_be_large(by_row["scores"]):
-            return [_computed_flat(x) if x.shape == (rows, width) else x for x in outputs]
-        return outputs
+        return kernel({**by_row, **shared})
+    rows, width = by_row["scores"].shape
     signature = _signature(kernel, by_row, shared)
     outputs = _call(_choose(signature, rows, width), by_row, shared)
     if not tf.executing_eagerly():
@@ -90,7 +87,7 @@ def runner(shape: tf.TensorShape) -> Callable:
     """
     if shape.rank is None or shape.is_fully_defined():
         return run
-    return run if math.prod(n or 1 for n in shape) >= _NARROW else run_plain
+    return run if math.prod(n or 1 for n in shape) >= NARROW else run_plain
 
 
 def run_plain(kernel: Kernel, by_row: Tensors, shared: Tensors) -> Sequence[tf.Tensor]:
@@ -128,8 +125,8 @@ def _choose(signature: _Signature, rows: int | None, width: int | None) -> Calla
     # Blocks suit a processor's caches. On an accelerator they would only add launches.
     use_blocks = not tf.config.get_visible_devices("GPU")
     if rows is not None:
-        gains_from_blocks = use_blocks and _gains_from_blocks(signature.kernel, rows, width)
-        if not gains_from_blocks and _budget.admits(kind, rows, width):
+        huge = use_blocks and signature.kernel.needs_temporaries and rows * width > HUGE
+        if not (huge and rows > _block_rows(width)) and _budget.admits(kind, rows, width):
             return _whole(signature, rows)
         use_blocks = use_blocks and rows >= _block_rows(width)
         use_blocks = use_blocks and not _budget.is_retracing(kind, rows, width)
@@ -138,26 +135,10 @@ def _choose(signature: _Signature, rows: int | None, width: int | None) -> Calla
     return _plain(signature)
 
 
-def _gains_from_blocks(kernel: Kernel, rows: int, width: int) -> bool:
-    # XLA doesn't vectorise sums over narrow rows that it can't share evenly between its threads.
-    is_uneven = _is_narrow(width) and rows % 2 == 1
-    is_slow_whole = is_uneven or rows * width > HUGE
-    return kernel.needs_temporaries and is_slow_whole and rows > _block_rows(width)
-
-
-def _is_narrow(width: int | None) -> bool:
-    return 1 < (width or 0) < _NARROW
-
-
-def _computed_flat(x: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(stored(tf.reshape(x, [-1])), x.shape)
-
-
 def _block_rows(width: int) -> int:
-    # A slice that starts at a multiple of 16 rows is aligned, and so needs no copy. A power of two
-    # also divides the usual batch sizes.
+    # A power of two divides the usual batch sizes.
     rows = max(BLOCK // width, 1)
-    return max(2 ** round(math.log2(rows)), 16) if rows >= 4 else rows
+    return max(2 ** round(math.log2(rows)), _ALIGNED) if rows >= 4 else rows
 
 
 @functools.cache
@@ -177,8 +158,11 @@ def _plain(signature: _Signature) -> Callable:
 
 @functools.cache  # The budget bounds this cache and the next.
 def _whole(signature: _Signature, rows: int) -> Callable:
-    if not _is_narrow(signature.by_row[0][2][0]):
+    if not 1 < (signature.by_row[0][2][0] or 0) < NARROW:
         return signature.trace(signature.call, rows, compiled=True)
+    if rows % 2 and rows > _ALIGNED:
+        # XLA doesn't vectorise narrow rows that it can't share evenly between its threads.
+        return _in_two_parts(signature, rows, rows - rows % _ALIGNED)
     shapes: list[tf.TensorShape] = []
 
     def flat(*tensors: tf.Tensor) -> list[tf.Tensor]:
@@ -188,6 +172,18 @@ def _whole(signature: _Signature, rows: int) -> Callable:
 
     compiled = signature.trace(flat, rows, compiled=True)
     return signature.trace(lambda *tensors: list(map(tf.reshape, compiled(*tensors), shapes)), rows)
+
+
+def _in_two_parts(signature: _Signature, rows: int, first: int) -> Callable:
+    compiled, plain = _whole(signature, first), _plain(signature)
+
+    def join(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        by_row, shared = tensors[: len(signature.by_row)], tensors[len(signature.by_row) :]
+        heads = compiled(*(_rows_of(x, 0, first) for x in by_row), *shared)
+        tails = plain(*(x[first:] for x in by_row), *shared)
+        return [tf.concat(parts, 0) for parts in zip(heads, tails, strict=True)]
+
+    return signature.trace(join, rows)
 
 
 @functools.cache
