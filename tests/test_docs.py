@@ -26,7 +26,8 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=Path.name.fget)
 def test_links(page):
-    for path, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", text_of(page)):
+    prose = EXAMPLE.sub("", text_of(page))
+    for path, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:
