@@ -120,6 +120,8 @@ def test_matches_scikit_learn(name, penalty):
         tol=1e-11,
         max_iter=9999,
     )
+    if getattr(peer, "penalty", None) == "l2":  # Before 1.8, `l1_ratio` alone does nothing.
+        peer.penalty = "elasticnet"
     wrap = {"ovr": OneVsRestClassifier, "ovo": OneVsOneClassifier}.get(name)
     peers = wrap(peer).fit(X, y).estimators_ if wrap else [peer.fit(X, y)]
     kernel, _, _ = fit(Design.from_arrays(X, y), family, penalty)

@@ -171,7 +171,9 @@ def test_every_kind_of_data_gives_one_answer():
 
 
 def test_a_sparse_matrix_is_never_densified():
-    x = sparse.random_array((100_000, 400_000), density=5e-6, rng=0, format="csr")  # 320 GB dense.
+    random = np.random.default_rng(0)
+    places = random.integers([[100_000], [400_000]], size=(2, 200_000))
+    x = sparse.csr_array((random.random(200_000), places), (100_000, 400_000))  # 320 GB dense.
     model = logistic_regression(400_000, 2, l2=1e-3, normalize="rescale")
     assert tflogreg.solve(model, x, np.arange(100_000) % 2).converged
 
