@@ -1,6 +1,7 @@
 """Checks that the labels suit the family, and that every class has rows."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tflogreg.families import Family, MultiLabel, Softmax
 from tflogreg.solvers.blocks import Block
@@ -18,7 +19,7 @@ def check_classes(design: Design, family: Family) -> None:
             f"Received: {shape}"
         )
 
-    def tally(block: Block) -> tuple[np.ndarray, ...]:
+    def tally(block: Block) -> tuple[ArrayLike, ...]:
         labels = block.labels
         if shape:
             is_valid = (labels >= 0) & (labels <= 1 if is_multilabel else np.isfinite(labels))
