@@ -32,6 +32,11 @@ def width(x: tf.Tensor) -> int | tf.Tensor:
     return tf.shape(x)[-1] if x.shape[-1] is None else x.shape[-1]
 
 
+def is_narrow(length: int | None) -> bool:
+    """Whether rows of this length are known to have more than one entry, and under `NARROW`."""
+    return 1 < (length or 0) < NARROW
+
+
 def has_short_rows(x: tf.Tensor) -> bool:
     """Whether the reductions below go column by column."""
     return 0 < (x.shape[-1] or 0) <= _SHORT_ROW and inside_xla()
@@ -43,8 +48,8 @@ def stored(x: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     Otherwise it would repeat the work for each use, and not vectorise it. This is for losses only:
     the converters of exported models don't know the barrier.
     """
-    is_narrow = 1 < (scores.shape[-1] or 0) < NARROW
-    if not (is_narrow and (scores.shape.num_elements() or 0) >= _WORTH_STORING and inside_xla()):
+    is_large = (scores.shape.num_elements() or 0) >= _WORTH_STORING
+    if not (is_narrow(scores.shape[-1]) and is_large and inside_xla()):
         return x
     flat = tf.reshape(x, [-1])
     with flat.graph.gradient_override_map({_BARRIER: "IdentityN"}):

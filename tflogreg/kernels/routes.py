@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 
 from tflogreg import checks
-from tflogreg.families.primitives import NARROW
+from tflogreg.families.primitives import NARROW, is_narrow
 from tflogreg.kernels.budget import Budget
 from tflogreg.kernels.gradients import Tensors
 
@@ -158,7 +158,7 @@ def _plain(signature: _Signature) -> Callable:
 
 @functools.cache  # The budget bounds this cache and the next.
 def _whole(signature: _Signature, rows: int) -> Callable:
-    if not 1 < (signature.by_row[0][2][0] or 0) < NARROW:
+    if not is_narrow(signature.by_row[0][2][0]):
         return signature.trace(signature.call, rows, compiled=True)
     if rows % 2 and rows > _ALIGNED:
         # XLA doesn't vectorise narrow rows that it can't share evenly between its threads.
