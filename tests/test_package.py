@@ -13,8 +13,8 @@ import tflogreg
 PACKAGE = Path(tflogreg.__file__).parent
 ORDER = [
     *["arguments", "checks", "shapes", "families", "labels", "kernels", "reduction", "nn"],
-    *["losses", "layers", "metrics", "models", "solvers", "estimators", "datasets"],
-    *["experiments", "cli", "__main__"],
+    *["losses", "layers", "metrics", "models", "solvers", "solving", "estimators"],
+    *["datasets", "experiments", "cli", "__main__"],
 ]
 
 IMPORT = """

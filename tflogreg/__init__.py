@@ -13,7 +13,8 @@ if keras.backend.backend() != "tensorflow":
     )
 
 from tflogreg import families, layers, losses, metrics, models, nn, solvers
-from tflogreg.solvers import Solution, solve
+from tflogreg.solvers import Solution
+from tflogreg.solving import solve
 
 if TYPE_CHECKING:
     from tflogreg import datasets, estimators, experiments

@@ -1,11 +1,13 @@
 """Exact fitting: a design (dense, sparse or streamed rows), a family and a penalty."""
 
+import importlib
+from typing import Any
+
 from tflogreg.solvers.design import Design
 from tflogreg.solvers.fitting import fit, fit_path
 from tflogreg.solvers.inference import Information, information
-from tflogreg.solvers.lda import Discriminant, linear_discriminant_analysis
+from tflogreg.solvers.lda import Discriminant
 from tflogreg.solvers.solution import ConvergenceWarning, Fit, Penalty, Solution
-from tflogreg.solvers.solving import solve
 
 __all__ = [
     "ConvergenceWarning",
@@ -18,6 +20,11 @@ __all__ = [
     "fit",
     "fit_path",
     "information",
-    "linear_discriminant_analysis",
-    "solve",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # These two work on Keras models, so they load TensorFlow only when they are used.
+    if name in ("linear_discriminant_analysis", "solve"):
+        return getattr(importlib.import_module("tflogreg.solving"), name)
+    raise AttributeError(f"module 'tflogreg.solvers' has no attribute {name!r}")

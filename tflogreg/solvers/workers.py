@@ -1,13 +1,14 @@
-"""Sums over the workers of a `tf.distribute` strategy."""
+"""Sums over the processes that share the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 
+@dataclass(frozen=True)
 class Workers:
     """The processes that each hold a shard of the rows: by default, only this one.
 
@@ -15,17 +16,10 @@ class Workers:
     solver rests on sums that all of them share.
     """
 
-    def __init__(self, strategy: tf.distribute.Strategy | None = None) -> None:
-        self._strategy: Any = strategy
-        self.devices: tuple[str | None, ...] = (None,)
-        self.count, self.index = 1, 0
-        if strategy is not None and strategy.num_replicas_in_sync > 1:
-            self.devices = tuple(strategy.extended.worker_devices)
-            self.count = strategy.num_replicas_in_sync // len(self.devices)
-            replicas = strategy.experimental_distribute_values_from_function(
-                lambda context: context.replica_id_in_sync_group
-            )
-            self.index = int(strategy.experimental_local_results(replicas)[0]) // len(self.devices)
+    all_reduce: Callable[[np.ndarray], np.ndarray] = np.asarray
+    count: int = 1
+    index: int = 0
+    devices: tuple[str | None, ...] = (None,)
 
     def sum(self, *arrays: Any) -> tuple[np.ndarray, ...]:
         """Each array's sum over the workers, in one exchange."""
@@ -33,7 +27,7 @@ class Workers:
         if self.count == 1:
             return local
         flat = np.concatenate([array.ravel() for array in local], dtype=np.float64)
-        parts = np.split(self._all_reduce(flat), np.cumsum([array.size for array in local])[:-1])
+        parts = np.split(self.all_reduce(flat), np.cumsum([array.size for array in local])[:-1])
         return tuple(
             part.reshape(array.shape).astype(array.dtype)
             for part, array in zip(parts, local, strict=True)
@@ -56,18 +50,3 @@ class Workers:
         failed = np.flatnonzero(self.gather(False))
         if failed.size:
             raise ValueError(f"Worker {failed[0]} could not read its shard: see its error.")
-
-    def _all_reduce(self, flat: np.ndarray) -> np.ndarray:
-        def contribution(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
-            is_first = context.replica_id_in_sync_group % len(self.devices) == 0
-            return tf.constant(flat if is_first else np.zeros_like(flat))
-
-        values = self._strategy.experimental_distribute_values_from_function(contribution)
-        try:
-            on_devices = self._strategy.run(tf.identity, (values,))
-            return self._strategy.reduce("SUM", on_devices, axis=None).numpy()
-        except tf.errors.OpError as error:
-            raise RuntimeError(
-                "Lost contact with another worker, so the fit was abandoned and the weights are "
-                "unchanged. Restart all the workers."
-            ) from error

@@ -9,13 +9,14 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from tflogreg.solvers import batches, rows
-from tflogreg.solvers.compiled_loss import compiled_loss
+from tflogreg.solvers import rows
 from tflogreg.solvers.design import Design
 from tflogreg.solvers.fitting import check_limits, fit
-from tflogreg.solvers.model_rows import ModelRows
 from tflogreg.solvers.solution import Fit, Penalty, Solution
-from tflogreg.solvers.workers import Workers
+from tflogreg.solving import batches
+from tflogreg.solving.compiled_loss import compiled_loss
+from tflogreg.solving.distribution import workers_of
+from tflogreg.solving.model_rows import ModelRows
 
 
 def solve(
@@ -58,7 +59,7 @@ def solve(
     compiled_loss(model)
     check_limits(tol, max_iter)
     in_scope = tf.distribute.has_strategy()
-    workers = Workers(tf.distribute.get_strategy() if in_scope else model.distribute_strategy)
+    workers = workers_of(tf.distribute.get_strategy() if in_scope else model.distribute_strategy)
     with workers.failing_together():
         data = ModelRows(model, x, y, sample_weight, class_weight)
         if batches.is_stream(x):

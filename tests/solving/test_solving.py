@@ -12,7 +12,8 @@ from scipy import sparse
 
 import tflogreg
 from tflogreg.models import linear_svm, logistic_regression
-from tflogreg.solvers import ConvergenceWarning, objective, rows, solving
+from tflogreg.solvers import ConvergenceWarning, objective, rows
+from tflogreg.solving import solving
 
 _random = np.random.default_rng(0)
 X = _random.normal(size=(120, 4)).astype("float32")

@@ -8,11 +8,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from tflogreg.solvers import batches, last_layer, rows
-from tflogreg.solvers.batches import Batch
-from tflogreg.solvers.compiled_loss import CompiledLoss
-from tflogreg.solvers.last_layer import Trace
+from tflogreg.solvers import rows
 from tflogreg.solvers.spool import Rows
+from tflogreg.solving import batches, last_layer
+from tflogreg.solving.batches import Batch
+from tflogreg.solving.compiled_loss import CompiledLoss
+from tflogreg.solving.last_layer import Trace
 
 
 class ModelRows:

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from tflogreg.layers.head import LinearHead
 from tflogreg.layers.standardize import Standardize
-from tflogreg.solvers.batches import as_array
 from tflogreg.solvers.solution import Penalty
+from tflogreg.solving.batches import as_array
 
 _ENDINGS = (keras.layers.Dense, keras.layers.Activation, keras.layers.Softmax)
 _RESHAPES = (

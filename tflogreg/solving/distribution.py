@@ -1,0 +1,43 @@
+"""Gives the solver the devices and the workers of a `tf.distribute` strategy."""
+
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from tflogreg.solvers.workers import Workers
+
+
+def workers_of(strategy: tf.distribute.Strategy | None) -> Workers:
+    """The processes of the strategy, and this one's devices."""
+    if strategy is None or strategy.num_replicas_in_sync == 1:
+        return Workers()
+    devices = tuple(strategy.extended.worker_devices)
+    replicas = strategy.experimental_distribute_values_from_function(
+        lambda context: context.replica_id_in_sync_group
+    )
+    return Workers(
+        all_reduce=partial(_all_reduce, strategy),
+        count=strategy.num_replicas_in_sync // len(devices),
+        index=int(strategy.experimental_local_results(replicas)[0]) // len(devices),
+        devices=devices,
+    )
+
+
+def _all_reduce(strategy: tf.distribute.Strategy, values: np.ndarray) -> np.ndarray:
+    """The sum of every worker's `values`."""
+
+    def contribution(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
+        # The strategy sums over replicas, so only one replica of each worker contributes.
+        is_first = context.replica_id_in_sync_group % len(strategy.extended.worker_devices) == 0
+        return tf.constant(values if is_first else np.zeros_like(values))
+
+    contributions = strategy.experimental_distribute_values_from_function(contribution)
+    try:
+        on_devices = strategy.run(tf.identity, (contributions,))
+        return strategy.reduce("SUM", on_devices, axis=None).numpy()
+    except tf.errors.OpError as error:
+        raise RuntimeError(
+            "Lost contact with another worker, so the fit was abandoned and the weights are "
+            "unchanged. Restart all the workers."
+        ) from error
