@@ -11,14 +11,32 @@ import pytest
 import tflogreg
 
 PACKAGE = Path(tflogreg.__file__).parent
-ORDER = [
-    *["arguments", "checks", "shapes", "families", "labels", "kernels", "reduction", "nn"],
-    *["losses", "layers", "metrics", "models", "solvers", "solving", "estimators"],
-    *["datasets", "experiments", "cli", "__main__"],
-]
 
-IMPORT = """
-import logging, os, sys, warnings
+# What each part may import, besides whatever those may import in turn.
+IMPORTS = {
+    "arguments": [],
+    "checks": ["arguments"],
+    "shapes": ["checks"],
+    "families": ["shapes"],
+    "labels": ["families"],
+    "kernels": ["labels"],
+    "reduction": ["kernels"],
+    "nn": ["reduction"],
+    "losses": ["nn"],
+    "layers": ["losses"],
+    "metrics": ["layers"],
+    "models": ["metrics"],
+    "solvers": ["models"],
+    "solving": ["models", "solvers"],
+    "estimators": ["solving"],
+    "datasets": ["arguments"],
+    "experiments": ["datasets", "solving"],
+    "cli": ["experiments"],
+    "__main__": ["cli"],
+}
+
+SETTINGS = """
+import logging, os, sys
 import keras, tensorflow as tf
 from tensorflow.python.eager import context
 
@@ -31,30 +49,63 @@ assert settings() == before
 assert not context.context()._initialized, "Devices could no longer be configured."
 slow = {"tflogreg.estimators", "tensorflow_datasets", "tensorboard", "matplotlib", "sklearn"}
 assert not slow & (set(sys.modules) - loaded)
-assert tflogreg.estimators.LogisticRegression
+"""
+
+REGISTERED = """
+import sys
+registered = sys.modules["keras"].saving.get_custom_objects()
+for name in ("LinearHead", "FamilyLoss", "Accuracy", "FusedSoftmaxClassifier", "Hinge"):
+    assert f"tflogreg>{name}" in registered, name
+assert "tflogreg.kernels" in sys.modules
 """
 
 OTHER_BACKEND = """
-import keras
-keras.backend.backend = lambda: "jax"
 import tflogreg
+import keras
+for part in ("nn", "losses", "layers", "metrics", "models", "solve", "losses"):
+    try:
+        getattr(tflogreg, part)
+    except ImportError as error:
+        assert "KERAS_BACKEND=tensorflow" in str(error), error
+    else:
+        raise AssertionError(part)
 """
 
 
-def python(code):
-    environment = {**os.environ, "PYTHONPATH": str(PACKAGE.parent)}
+def run(code, **variables):
+    environment = {**os.environ, "PYTHONPATH": str(PACKAGE.parent), **variables}
     command = [sys.executable, "-c", code]
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
-
-
-def test_importing_changes_no_setting_and_leaves_slow_libraries_for_later():
-    result = python(IMPORT)
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert not result.stdout
+    return result.stdout
 
 
-def test_another_backend_is_refused():
-    assert "KERAS_BACKEND=tensorflow" in python(OTHER_BACKEND).stderr.splitlines()[-1]
+def test_importing_after_keras_registers_the_classes_and_changes_no_setting():
+    assert not run(SETTINGS + REGISTERED)
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import tflogreg, keras",
+        "import tflogreg, tensorflow",
+        "import tflogreg.kernels",
+        "from tflogreg.layers.head import LinearHead",
+        "from tflogreg import solve",
+    ],
+)
+def test_the_classes_are_registered_whoever_imports_keras_first(imports):
+    run(imports + REGISTERED)
+
+
+@pytest.mark.parametrize("code", ["import tflogreg"])
+def test_tensorflow_is_not_loaded(code):
+    run(f"{code}\nimport sys\nassert not {{'tensorflow', 'keras'}} & set(sys.modules)")
+
+
+def test_only_the_tensorflow_parts_refuse_another_backend():
+    pytest.importorskip("jax")
+    run(OTHER_BACKEND, KERAS_BACKEND="jax")
 
 
 def test_an_unknown_name_is_an_attribute_error():
@@ -64,12 +115,17 @@ def test_an_unknown_name_is_an_attribute_error():
 
 def imported_parts(path):
     for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("tflogreg"):
-            yield from (f"{node.module}.{name.name}".split(".")[1] for name in node.names)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [f"{prefix}{alias.name}".split(".") for alias in node.names]
+            yield from (name[1] for name in names if name[0] == "tflogreg" and name[1:])
+
+
+def allowed(part):
+    return {part}.union(*map(allowed, IMPORTS[part]))
 
 
 def test_imports_run_one_way():
     for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
         own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        later = set(ORDER[ORDER.index(own) + 1 :])
-        assert not later.intersection(imported_parts(path)), path
+        assert not set(imported_parts(path)) & set(IMPORTS) - allowed(own), path

@@ -1,23 +1,33 @@
-"""Cross-entropy losses and linear classifiers for TensorFlow and Keras."""
+"""Cross-entropy losses and linear classifiers for TensorFlow and Keras.
+
+Importing this package loads neither library. Each subpackage is imported when it is first used,
+and our Keras classes register themselves as soon as anything imports Keras, so that saved models
+load whatever the order of the imports.
+"""
 
 import importlib
+import pkgutil
+import sys
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import keras
-
-if keras.backend.backend() != "tensorflow":
-    raise ImportError(
-        f"tflogreg needs Keras's TensorFlow backend, but Keras uses {keras.backend.backend()!r}. "
-        "Set the environment variable KERAS_BACKEND=tensorflow before Keras is imported."
-    )
-
-from tflogreg import families, layers, losses, metrics, models, nn, solvers
-from tflogreg.solvers import Solution
-from tflogreg.solving import solve
+import wrapt
 
 if TYPE_CHECKING:
-    from tflogreg import datasets, estimators, experiments
+    from tflogreg import (
+        datasets,
+        estimators,
+        experiments,
+        families,
+        layers,
+        losses,
+        metrics,
+        models,
+        nn,
+        solvers,
+    )
+    from tflogreg.solvers import Solution
+    from tflogreg.solving import solve
 
 __version__ = "0.1.0"
 
@@ -36,9 +46,19 @@ __all__ = [
     "solvers",
 ]
 
+_DEFINED_IN = {"Solution": "solvers", "solve": "solving"}
 
-def __getattr__(name: str) -> ModuleType:
-    # The subpackages that aren't imported above bring in slow libraries, so they wait for use.
+# Importing `kernels` teaches the families to take tensors. The others register Keras classes.
+_LOADED_WITH_KERAS = ("kernels", "losses", "layers", "metrics", "models")
+
+_WATCHED = [f"tflogreg.{part.name}" for part in pkgutil.iter_modules(__path__)]
+_WATCHED += ["tensorflow", "keras"]
+_finished: set[str] = set()
+
+
+def __getattr__(name: str) -> Any:
+    if name in _DEFINED_IN:
+        return getattr(importlib.import_module(f"tflogreg.{_DEFINED_IN[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"tflogreg.{name}")
     raise AttributeError(f"module 'tflogreg' has no attribute {name!r}")
@@ -46,3 +66,26 @@ def __getattr__(name: str) -> ModuleType:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _after_import(module: ModuleType) -> None:
+    """Loads the TensorFlow parts, once TensorFlow is loaded and no watched import is under way.
+
+    TensorFlow and Keras import each other, and any of our modules may be the first to import them.
+    Waiting for the outermost of these imports to end means that nothing is half initialised.
+    """
+    _finished.add(module.__name__)
+    is_under_way = any(name in sys.modules and name not in _finished for name in _WATCHED)
+    if is_under_way or "tensorflow" not in _finished:
+        return
+    try:
+        import keras
+    except ImportError:  # Keras is set to a backend that isn't installed. TensorFlow still works.
+        return
+    if keras.backend.backend() == "tensorflow":
+        for part in _LOADED_WITH_KERAS:
+            importlib.import_module(f"tflogreg.{part}")
+
+
+for _name in _WATCHED:
+    wrapt.register_post_import_hook(_after_import, _name)
