@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tflogreg import families
-from tflogreg import labels as label_kinds
+from tflogreg.kernels import columns as label_columns
 from tflogreg.layers.head import widened
 
 
@@ -35,7 +35,7 @@ class Accuracy(keras.metrics.MeanMetricWrapper):
 
     def _matches(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
         scores = widened(y_pred)
-        labels, _ = label_kinds.decode(self.family, self.labels, y_true, scores)
+        labels, _ = label_columns.decode(self.family, self.labels, y_true, scores)
         predicted = self.family.classes(scores)
         if isinstance(self.family, families.MultiLabel):
             return tf.reduce_mean(tf.cast(tf.equal(labels > 0.5, predicted > 0), self.dtype), -1)

@@ -200,5 +200,5 @@ def test_one_vs_one_ties_do_not_depend_on_class_order(order):
     assert ((votes == votes.max(1, keepdims=True)).sum(1) > 1).any()
     np.testing.assert_array_equal(np.take(order, family.classes(renamed)), family.classes(scores))
     np.testing.assert_array_equal(
-        np.argmax(predictions.votes(family, scores), 1), family.classes(scores)
+        np.argmax(family.decision_values(scores), 1), family.classes(scores)
     )

@@ -61,7 +61,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """
         scores, family = self._scores(X), self.family_
         if isinstance(family, families.OneVsOne):
-            return predictions.votes(family, scores).numpy()
+            return family.decision_values(scores).numpy()
         if isinstance(family, families.TwoClass | families.MultiLabel):
             scores = scores - family.loss.threshold
         return scores.numpy()[:, 0] if isinstance(family, families.TwoClass) else scores.numpy()

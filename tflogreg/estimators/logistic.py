@@ -9,7 +9,7 @@ from tflogreg import families
 from tflogreg.estimators.base import Iterative, Probabilistic, Table, penalty_of
 from tflogreg.estimators.inference import Evidence, gather_evidence
 from tflogreg.estimators.summary import Summary
-from tflogreg.models.options import logistic_family
+from tflogreg.families.options import logistic_family
 
 _LOOSEST_TOL = 1e-4
 

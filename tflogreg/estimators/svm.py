@@ -4,7 +4,7 @@ from typing import Any
 
 from tflogreg.estimators.base import Iterative, Table, penalty_of
 from tflogreg.families.hinge import NO_PROBABILITIES
-from tflogreg.models.options import svm_family
+from tflogreg.families.options import svm_family
 
 
 class LinearSVM(Iterative):

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tflogreg import solvers
 from tflogreg.families import Family
-from tflogreg.models.options import logistic_family, svm_family
+from tflogreg.families.options import logistic_family, svm_family
 
 FAMILIES: dict[str, Callable[[int], Family]] = {
     "softmax": logistic_family,

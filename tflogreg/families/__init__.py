@@ -1,11 +1,18 @@
-"""The mathematics of each loss: value, gradient, curvature and predictions. No Keras here."""
+"""The mathematics of each loss: its value, gradient, curvature and predictions.
 
-from tflogreg.families.base import Family
-from tflogreg.families.binary import BinaryLoss, Logit
+Each formula is written once, and runs on NumPy arrays or on TensorFlow tensors. This package
+imports no TensorFlow.
+"""
+
+from tflogreg.families import labels, predictions
+from tflogreg.families.arrays import namespace
+from tflogreg.families.base import Family, Terms
+from tflogreg.families.binary import BinaryLoss, Link, Logit
 from tflogreg.families.coded import CodedFamily, MultiLabel, OneVsOne, OneVsRest, TwoClass
-from tflogreg.families.config import LINKS, MARGINS, from_config, to_config
+from tflogreg.families.config import LINKS, MARGINS, from_config, name_of, register, to_config
 from tflogreg.families.hinge import Hinge, MarginLoss, MulticlassHinge, SquaredHinge
 from tflogreg.families.links import Cloglog, Probit
+from tflogreg.families.options import logistic_family, svm_family
 from tflogreg.families.softmax import Softmax
 
 __all__ = [
@@ -16,6 +23,7 @@ __all__ = [
     "CodedFamily",
     "Family",
     "Hinge",
+    "Link",
     "Logit",
     "MarginLoss",
     "MultiLabel",
@@ -25,7 +33,15 @@ __all__ = [
     "Probit",
     "Softmax",
     "SquaredHinge",
+    "Terms",
     "TwoClass",
     "from_config",
+    "labels",
+    "logistic_family",
+    "name_of",
+    "namespace",
+    "predictions",
+    "register",
+    "svm_family",
     "to_config",
 ]

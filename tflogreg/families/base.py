@@ -1,65 +1,148 @@
 """What every family provides."""
 
+import dataclasses
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import tensorflow as tf
+import numpy as np
+
+from tflogreg.families.arrays import Array, namespace, quiet
+
+if TYPE_CHECKING:
+    from tflogreg.families.binary import Link
 
 
-class Family(ABC):
+class Terms(NamedTuple):
+    """A loss and its first two derivatives by the scores. Those not asked for may be `None`."""
+
+    value: Array
+    gradient: Array = None
+    curvature: Any = None
+    """An array for a binary loss. For a family, each row's Hessian as a `hessians.Hessians`."""
+
+
+class Frozen:
+    """The base of frozen dataclasses that must be hashable and fit in a JSON config."""
+
+    def __post_init__(self) -> None:
+        assert dataclasses.is_dataclass(self)
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _hashable(getattr(self, field.name)))
+
+
+def _hashable(value: Any) -> Any:
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+
+
+class Family(Frozen, ABC):
     """The mathematics of one loss, as a function of labels and scores.
 
     Scores are float32 or float64, with `num_scores` columns on the last axis. Integer labels are
-    class indices of shape `scores.shape[:-1]`; some families also take float labels with one
-    column a class. Nothing here checks values. Families are frozen dataclasses, so they can key
-    caches and be saved as plain configs.
+    class indices of shape `scores.shape[:-1]`, and some families also take rows of floats. The
+    methods check no values: `families.labels` does that. Families are frozen dataclasses, so that
+    they can be the keys of caches and be saved as plain configs.
     """
 
-    separable: ClassVar[bool]
-    """Whether a row's loss is a sum of one term a score, so that its curvature is diagonal."""
+    separable: ClassVar[bool] = False
+    """Whether a row's loss is a sum of one term a score, so that its Hessian is diagonal."""
+    multilabel: ClassVar[bool] = False
+    """Whether a row's labels are independent values from 0 to 1, one for each score."""
+    takes_soft_labels: ClassVar[bool] = False
+    """Whether a row's label may be a distribution over the classes, as well as an index."""
 
-    if TYPE_CHECKING:  # A field in some families, a property in others.
+    if TYPE_CHECKING:  # This is a field in some families and a property in others.
 
         @property
         def num_classes(self) -> int: ...
 
     @property
-    @abstractmethod
     def num_scores(self) -> int:
         """The number of scores in a row."""
+        return self.num_classes
+
+    @property
+    def convex(self) -> bool:
+        """Whether the loss is convex in the scores. Only then can a solver find its optimum."""
+        return True
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether renaming the classes gives the same model."""
+        return False
+
+    @property
+    def shift_invariant(self) -> bool:
+        """Whether adding one number to all of a row's scores leaves its loss unchanged."""
+        return False
+
+    @property
+    def has_margin(self) -> bool:
+        """Whether the loss is exactly 0 past a margin, so that separable data has an optimum."""
+        return False
+
+    @property
+    def has_kink(self) -> bool:
+        """Whether the gradient jumps. Such a family provides `smoothed`."""
+        return False
+
+    @property
+    def link(self) -> "Link | None":
+        """The map from each score to a probability, if the scores are binary and have one."""
+        return None
 
     @property
     def has_probabilities(self) -> bool:
-        """Whether scores map to class probabilities."""
+        """Whether the scores map to probabilities."""
         return True
 
+    @property
+    def is_likelihood(self) -> bool:
+        """Whether the loss is minus the log-probability of a row's class, as statistics need."""
+        return False
+
     @abstractmethod
-    def value(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+    def terms(self, labels: Array, scores: Array, order: int = 2) -> Terms:
+        """Each row's loss and its derivatives up to `order`, from one evaluation."""
+
+    def value(self, labels: Array, scores: Array) -> Array:
         """Each row's loss."""
+        return self.terms(labels, scores, 0).value
 
-    @abstractmethod
-    def gradient(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+    def gradient(self, labels: Array, scores: Array) -> Array:
         """The derivative of each row's loss by its scores."""
+        return self.terms(labels, scores, 1).gradient
 
-    @abstractmethod
-    def curvature(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        """Each row's Hessian: its diagonal if the family is separable, else a matrix a row."""
+    def curvature(self, labels: Array, scores: Array) -> Array:
+        """Each row's Hessian: its diagonal if the family is separable, and otherwise a matrix."""
+        hessians = self.terms(labels, scores).curvature
+        return hessians.diagonal() if self.separable else hessians.matrices()
 
-    def curvature_product(
-        self, labels: tf.Tensor, scores: tf.Tensor, direction: tf.Tensor
-    ) -> tf.Tensor:
+    def curvature_product(self, labels: Array, scores: Array, direction: Array) -> Array:
         """Each row's Hessian times that row of `direction`."""
-        curvature = self.curvature(labels, scores)
-        return curvature * direction if self.separable else tf.linalg.matvec(curvature, direction)
+        return self.terms(labels, scores).curvature.times(direction)
 
-    @abstractmethod
-    def log_probabilities(self, scores: tf.Tensor) -> tf.Tensor:
+    def smoothed(self, smoothing: float) -> "Family":
+        """This family with each kink replaced by a parabola of that length."""
+        raise NotImplementedError(f"{self} has no kink to smooth.")
+
+    def log_probabilities(self, scores: Array) -> Array:
         """The logarithm of each class's probability, exact where the probability rounds."""
+        raise ValueError(f"{self} has no probabilities, since it defines no `log_probabilities`.")
 
-    def probabilities(self, scores: tf.Tensor) -> tf.Tensor:
+    @quiet
+    def probabilities(self, scores: Array) -> Array:
         """Each class's probability."""
-        return tf.exp(self.log_probabilities(scores))
+        return namespace(scores).exp(self.log_probabilities(scores))
 
-    @abstractmethod
-    def classes(self, scores: tf.Tensor) -> tf.Tensor:
+    def decision_values(self, scores: Array) -> Array:
+        """One value a class, of which the predicted class has the largest.
+
+        A family of binary predictions gives one value for each, which is positive where it is 1.
+        """
+        return scores
+
+    def classes(self, scores: Array) -> Array:
         """The predicted class of each row."""
+        return namespace(scores).argmax(self.decision_values(scores))

@@ -4,10 +4,10 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-import tensorflow as tf
-
-from tflogreg.families.base import Family
-from tflogreg.families.binary import BinaryLoss, Pair
+from tflogreg.families import hessians
+from tflogreg.families.arrays import Array, namespace, quiet
+from tflogreg.families.base import Family, Terms
+from tflogreg.families.binary import FromTerms, weighted_sum
 
 NO_PROBABILITIES = (
     "A support vector machine has no probabilities: its scores are margins. Predict classes, or "
@@ -15,31 +15,36 @@ NO_PROBABILITIES = (
 )
 
 
-class MarginLoss(BinaryLoss):
+class MarginLoss(FromTerms):
     """A loss of the shortfall `1 - y·z` for `y = ±1`, which is 0 once the margin is met."""
 
-    @abstractmethod
-    def _value(self, shortfall: tf.Tensor) -> tf.Tensor: ...
+    symmetric: ClassVar[bool] = True
+    has_margin: ClassVar[bool] = True
+    convex: ClassVar[bool] = True
+
+    @property
+    def link(self) -> None:
+        return None
 
     @abstractmethod
-    def _slope(self, shortfall: tf.Tensor) -> tf.Tensor: ...
+    def of_shortfall(self, shortfall: Array, order: int) -> Terms:
+        """The loss and its derivatives by the shortfall, up to `order`."""
 
-    @abstractmethod
-    def _curvature(self, shortfall: tf.Tensor) -> tf.Tensor: ...
+    @quiet
+    def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> Terms:
+        above, below = self.of_shortfall(1.0 - z, order), self.of_shortfall(1.0 + z, order)
+        above = above._replace(gradient=-above.gradient) if order else above
+        return weighted_sum(positive, negative, above, below, order)
 
-    def values(self, z: tf.Tensor) -> Pair:
-        return self._value(1.0 - z), self._value(1.0 + z)
-
-    def gradients(self, z: tf.Tensor) -> Pair:
-        return -self._slope(1.0 - z), self._slope(1.0 + z)
-
-    def curvatures(self, z: tf.Tensor) -> Pair:
-        return self._curvature(1.0 - z), self._curvature(1.0 + z)
-
-
-def _positive_part(x: tf.Tensor) -> tf.Tensor:
-    # Unlike a maximum, this keeps NaN on every device.
-    return tf.where(x < 0.0, tf.zeros((), x.dtype), x)
+    @quiet
+    def signed_terms(self, signs: Array, z: Array, order: int = 2) -> Terms:
+        # With hard labels only one side counts, which halves the work.
+        xp = namespace(z)
+        counts = signs * signs
+        value, slope, curvature = self.of_shortfall(counts - xp.multiply_no_nan(z, signs), order)
+        return Terms(
+            value, -signs * slope if order else None, counts * curvature if order == 2 else None
+        )
 
 
 @dataclass(frozen=True)
@@ -52,94 +57,68 @@ class Hinge(MarginLoss):
 
     smoothing: float = 0.0
 
-    def _value(self, shortfall: tf.Tensor) -> tf.Tensor:
-        if not self.smoothing:
-            return _positive_part(shortfall)
-        slope = self._slope(shortfall)
-        return slope * (_positive_part(shortfall) - 0.5 * self.smoothing * slope)
+    @property
+    def has_kink(self) -> bool:
+        return not self.smoothing
 
-    def _slope(self, shortfall: tf.Tensor) -> tf.Tensor:
-        if not self.smoothing:
-            return tf.cast(shortfall >= 0.0, shortfall.dtype)
-        return tf.clip_by_value(shortfall / self.smoothing, 0.0, 1.0)
+    def smoothed(self, smoothing: float) -> "Hinge":
+        return Hinge(smoothing)
 
-    def _curvature(self, shortfall: tf.Tensor) -> tf.Tensor:
+    def of_shortfall(self, shortfall: Array, order: int) -> Terms:
+        xp = namespace(shortfall)
+        missing, is_short = xp.maximum(shortfall, 0.0), shortfall >= 0.0
         if not self.smoothing:
-            return tf.zeros_like(shortfall)
-        on_parabola = (shortfall >= 0.0) & (shortfall <= self.smoothing)
-        return tf.cast(on_parabola, shortfall.dtype) / self.smoothing
+            return Terms(missing, xp.astype(is_short, missing.dtype), xp.zeros_like(missing))
+        slope = xp.minimum(missing / self.smoothing, 1.0)
+        value = slope * (missing - 0.5 * self.smoothing * slope)
+        if order < 2:
+            return Terms(value, slope)
+        on_parabola = is_short & (shortfall <= self.smoothing)
+        return Terms(value, slope, xp.astype(on_parabola, missing.dtype) / self.smoothing)
 
 
 @dataclass(frozen=True)
 class SquaredHinge(MarginLoss):
     """`max(0, 1 - y·z)²`."""
 
-    def _value(self, shortfall: tf.Tensor) -> tf.Tensor:
-        return tf.square(_positive_part(shortfall))
-
-    def _slope(self, shortfall: tf.Tensor) -> tf.Tensor:
-        return 2.0 * _positive_part(shortfall)
-
-    def _curvature(self, shortfall: tf.Tensor) -> tf.Tensor:
-        return 2.0 * tf.cast(shortfall >= 0.0, shortfall.dtype)
+    def of_shortfall(self, shortfall: Array, order: int) -> Terms:
+        xp = namespace(shortfall)
+        missing = xp.maximum(shortfall, 0.0)
+        curvature = 2.0 * xp.astype(shortfall >= 0.0, missing.dtype) if order == 2 else None
+        return Terms(missing * missing, 2.0 * missing, curvature)
 
 
 @dataclass(frozen=True)
 class MulticlassHinge(Family):
-    """`Σ_{j≠y} L₊(z_y - z_j)`: for the hinge, `Σ_{j≠y} max(0, z_j - z_y + 1)`."""
+    """`Σ_{j≠y} L₊(z_y - z_j)`, which for the hinge is `Σ_{j≠y} max(0, z_j - z_y + 1)`."""
 
     loss: MarginLoss
     num_classes: int
 
-    separable: ClassVar[bool] = False
+    symmetric: ClassVar[bool] = True
+    shift_invariant: ClassVar[bool] = True
+    has_margin: ClassVar[bool] = True
+    has_probabilities: ClassVar[bool] = False
 
     @property
-    def num_scores(self) -> int:
-        return self.num_classes
+    def has_kink(self) -> bool:
+        return self.loss.has_kink
 
-    @property
-    def has_probabilities(self) -> bool:
-        return False
+    def smoothed(self, smoothing: float) -> "MulticlassHinge":
+        return MulticlassHinge(Hinge(smoothing), self.num_classes)
 
-    def value(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        own = self._own(labels)
-        return tf.reduce_sum(_others(own, self.loss.values(_leads(own, scores))[0]), -1)
+    @quiet
+    def terms(self, labels: Array, scores: Array, order: int = 2) -> Terms:
+        xp = namespace(scores)
+        is_own = xp.marks(labels, self.num_classes)
+        each = self.loss.of_shortfall(1.0 + (scores - xp.pick(scores, labels)), order)
+        value, *derivatives = (xp.where(is_own, 0.0, term) for term in each[: order + 1])
+        value = xp.row_sum(value)[..., 0]
+        if order == 0:
+            return Terms(value)
+        gradient = xp.where(is_own, -xp.row_sum(derivatives[0]), derivatives[0])
+        curvature = hessians.AgainstOwnClass(is_own, derivatives[1]) if order == 2 else None
+        return Terms(value, gradient, curvature)
 
-    def gradient(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        own = self._own(labels)
-        return _by_score(own, self.loss.gradients(_leads(own, scores))[0])
-
-    def curvature(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        basis = tf.eye(self.num_classes, batch_shape=tf.shape(labels), dtype=scores.dtype)
-        return self.curvature_product(labels[..., None], scores[..., None, :], basis)
-
-    def curvature_product(
-        self, labels: tf.Tensor, scores: tf.Tensor, direction: tf.Tensor
-    ) -> tf.Tensor:
-        own = self._own(labels)
-        curvatures = self.loss.curvatures(_leads(own, scores))[0]
-        return _by_score(own, curvatures * _leads(own, direction))
-
-    def log_probabilities(self, scores: tf.Tensor) -> tf.Tensor:
+    def log_probabilities(self, scores: Array) -> Array:
         raise ValueError(NO_PROBABILITIES)
-
-    def classes(self, scores: tf.Tensor) -> tf.Tensor:
-        return tf.argmax(scores, axis=-1, output_type=tf.int32)
-
-    def _own(self, labels: tf.Tensor) -> tf.Tensor:
-        return tf.equal(tf.cast(labels, tf.int32)[..., None], tf.range(self.num_classes))
-
-
-def _others(own: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    return tf.where(own, tf.zeros((), x.dtype), x)
-
-
-def _leads(own: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-    """The labelled class's score minus each class's."""
-    return tf.reduce_sum(_others(~own, scores), -1, keepdims=True) - scores
-
-
-def _by_score(own: tf.Tensor, by_lead: tf.Tensor) -> tf.Tensor:
-    """Carries derivatives by the leads back to the scores."""
-    by_lead = _others(own, by_lead)
-    return tf.where(own, tf.reduce_sum(by_lead, -1, keepdims=True), -by_lead)

@@ -5,131 +5,124 @@ by up to a few hundred. So both are computed in float64 and rounded once, at the
 """
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-import tensorflow as tf
+from tflogreg.families.arrays import Array, namespace, quiet
+from tflogreg.families.base import Terms
+from tflogreg.families.binary import FromTerms, Link, Sides, weighted_sum
 
-from tflogreg.families.binary import BinaryLoss, Pair
-
-_LOG_SQRT_2PI = 0.5 * math.log(2.0 * math.pi)
-# From here on, this many terms of Laplace's continued fraction give the Mills ratio to 1e-16.
+_SQRT_2PI = math.sqrt(2.0 * math.pi)
+# From this score on, this many terms of Laplace's continued fraction give the Mills ratio to 1e-16.
 _FRACTION_START, _FRACTION_TERMS = 7.0, 16
 # The normal density, and exp(-eᶻ), are 0 in float64 beyond these scores.
 _PROBIT_END, _CLOGLOG_END = 40.0, 7.0
-# Below this rate eᶻ, the cloglog formulas cancel and their series are exact in float64.
+# Below this rate eᶻ, the cloglog formulas cancel, and their series are exact in float64.
 _SERIES_END = 0.1
 
 
-class _Terms(NamedTuple):
-    """One label's loss, the size of its slope, and its curvature."""
-
-    value: tf.Tensor
-    slope: tf.Tensor
-    curvature: tf.Tensor
+def _rounded(terms: Terms, z: Array) -> Terms:
+    return Terms(*(term if term is None else namespace(z).astype(term, z.dtype) for term in terms))
 
 
-def _choose(condition: tf.Tensor, where_true: _Terms, where_false: _Terms) -> _Terms:
-    return _Terms(
-        *(tf.where(condition, a, b) for a, b in zip(where_true, where_false, strict=True))
-    )
-
-
-def _replace(condition: tf.Tensor, stand_in: float, x: tf.Tensor) -> tf.Tensor:
-    """Keeps a formula finite where it isn't used, which autodiff needs. NaN stays NaN."""
-    return tf.where(condition, tf.constant(stand_in, x.dtype), x)
-
-
-class _Float64Link(BinaryLoss):
-    @abstractmethod
-    def _terms(self, z: tf.Tensor) -> tuple[_Terms, _Terms]:
-        """The terms of a positive and of a negative label, for float64 scores."""
-
-    def values(self, z: tf.Tensor) -> Pair:
-        positive, negative = self._terms(tf.cast(z, tf.float64))
-        return tf.cast(positive.value, z.dtype), tf.cast(negative.value, z.dtype)
-
-    def gradients(self, z: tf.Tensor) -> Pair:
-        positive, negative = self._terms(tf.cast(z, tf.float64))
-        return tf.cast(-positive.slope, z.dtype), tf.cast(negative.slope, z.dtype)
-
-    def curvatures(self, z: tf.Tensor) -> Pair:
-        positive, negative = self._terms(tf.cast(z, tf.float64))
-        return tf.cast(positive.curvature, z.dtype), tf.cast(negative.curvature, z.dtype)
+def _widened(*arrays: Array) -> list[Array]:
+    xp = namespace(arrays[-1])
+    return [xp.astype(x, xp.float64) for x in arrays]
 
 
 @dataclass(frozen=True)
-class Probit(_Float64Link):
+class Probit(FromTerms, Link):
     """The normal link: `L₊ = -log Φ(z)` and `L₋ = -log Φ(-z)`."""
 
-    def _terms(self, z: tf.Tensor) -> tuple[_Terms, _Terms]:
-        favours_positive = z >= 0.0
-        distance = tf.where(favours_positive, z, -z)
-        likely, unlikely = _probit_sides(distance)
-        return (
-            _choose(favours_positive, likely, unlikely),
-            _choose(favours_positive, unlikely, likely),
+    symmetric: ClassVar[bool] = True
+    convex: ClassVar[bool] = True
+
+    @quiet
+    def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> Terms:
+        xp, is_positive = namespace(z), z >= 0.0
+        positive, negative, distance = _widened(positive, negative, xp.abs(z))
+        # The terms are those of the label that the score favours and of the other one, as
+        # functions of the score's distance from 0.
+        terms = weighted_sum(
+            xp.where(is_positive, positive, negative),
+            xp.where(is_positive, negative, positive),
+            *_probit_sides(distance),
+            order=order,
         )
+        if order:
+            terms = terms._replace(gradient=xp.where(is_positive, terms.gradient, -terms.gradient))
+        return _rounded(terms, z)
+
+    def probabilities(self, z: Array) -> Sides:
+        xp, [wide] = namespace(z), _widened(z)
+        tail = _normal_tail(xp.abs(wide))
+        large, small = xp.astype(1.0 - tail, z.dtype), xp.astype(tail, z.dtype)
+        return xp.where(z >= 0.0, large, small), xp.where(z >= 0.0, small, large)
 
 
-def _probit_sides(distance: tf.Tensor) -> tuple[_Terms, _Terms]:
-    """The terms of the label that a score of this size favours, and of the other label."""
-    a = _replace(distance > _PROBIT_END, _PROBIT_END, distance)
-    x = a * math.sqrt(0.5)
-    tail = 0.5 * tf.math.erfc(x)
-    density = tf.exp(-x * x) / math.sqrt(2.0 * math.pi)
+def _normal_tail(a: Array) -> Array:
+    return 0.5 * namespace(a).erfc(a * math.sqrt(0.5))
+
+
+def _probit_sides(distance: Array) -> tuple[Terms, Terms]:
+    """The terms of `-log Φ(a)` and of `-log Φ(-a)`, for `a ≥ 0`."""
+    xp = namespace(distance)
+    a = xp.where(distance > _PROBIT_END, _PROBIT_END, distance)
+    tail = _normal_tail(a)
+    density = xp.exp(-xp.square(a * math.sqrt(0.5))) / _SQRT_2PI
     slope = density / (1.0 - tail)
-    likely = _Terms(-tf.math.log1p(-tail), slope, slope * (slope + a))
+    likely = Terms(-xp.log1p(-tail), -slope, slope * (slope + a))
 
     is_far = distance > _FRACTION_START
-    tail = _replace(is_far, 1.0, tail)
+    tail = xp.where(is_far, 1.0, tail)
     hazard = density / tail
-    near = _Terms(-tf.math.log(tail), hazard, hazard * (hazard - a))
-    far = _probit_far_tail(_replace(~is_far, _FRACTION_START, distance))
-    return likely, _choose(is_far, far, near)
+    near = Terms(-xp.log(tail), hazard, hazard * (hazard - a))
+    return likely, Terms(*xp.patch(near, is_far, _probit_far_tail, distance, _FRACTION_START))
 
 
-def _probit_far_tail(a: tf.Tensor) -> _Terms:
+def _probit_far_tail(a: Array) -> Terms:
     """From `φ(a) / Φ(-a) = a + 1/(a + 2/(a + 3/(a + …)))`, in which nothing cancels."""
-    rest = tf.zeros_like(a)
+    xp = namespace(a)
+    rest = xp.zeros_like(a)
     for k in range(_FRACTION_TERMS, 1, -1):
         rest = float(k) / (a + rest)
     excess = 1.0 / (a + rest)
     hazard = a + excess
-    value = 0.5 * a * a + _LOG_SQRT_2PI + tf.math.log(hazard)
-    return _Terms(value, hazard, 1.0 + excess * (excess - rest))
+    value = 0.5 * a * a + math.log(_SQRT_2PI) + xp.log(hazard)
+    return Terms(value, hazard, 1.0 + excess * (excess - rest))
 
 
 @dataclass(frozen=True)
-class Cloglog(_Float64Link):
+class Cloglog(FromTerms, Link):
     """The complementary log-log link: `L₊ = -log(1 - exp(-eᶻ))` and `L₋ = eᶻ`."""
 
     threshold: ClassVar[float] = math.log(math.log(2.0))
+    convex: ClassVar[bool] = True
 
-    def _terms(self, z: tf.Tensor) -> tuple[_Terms, _Terms]:
-        is_small = z < math.log(_SERIES_END)
-        positive = _choose(
-            is_small,
-            _cloglog_series(_replace(~is_small, 0.0, z)),
-            _cloglog_direct(_replace(is_small | (z > _CLOGLOG_END), _CLOGLOG_END, z)),
-        )
-        rate = tf.exp(z)
-        return positive, _Terms(rate, rate, rate)
-
-
-def _cloglog_direct(z: tf.Tensor) -> _Terms:
-    rate = tf.exp(z)
-    survival = tf.exp(-rate)
-    slope = tf.exp(z - rate) / (1.0 - survival)
-    return _Terms(-tf.math.log1p(-survival), slope, slope * (slope + rate - 1.0))
+    @quiet
+    def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> Terms:
+        xp = namespace(z)
+        positive, negative, wide = _widened(positive, negative, z)
+        is_small = wide < math.log(_SERIES_END)
+        direct = _cloglog_direct(xp.where(is_small | (wide > _CLOGLOG_END), _CLOGLOG_END, wide))
+        event = Terms(*xp.patch(direct, is_small, _cloglog_series, wide, 0.0))
+        rate = xp.exp(wide)
+        return _rounded(weighted_sum(positive, negative, event, Terms(rate, rate, rate), order), z)
 
 
-def _cloglog_series(z: tf.Tensor) -> _Terms:
+def _cloglog_direct(z: Array) -> Terms:
+    xp = namespace(z)
+    rate = xp.exp(z)
+    survival = xp.exp(-rate)
+    slope = xp.exp(z - rate) / (1.0 - survival)
+    return Terms(-xp.log1p(-survival), -slope, slope * (slope + rate - 1.0))
+
+
+def _cloglog_series(z: Array) -> Terms:
     """From the series of `t / (eᵗ - 1)` in the rate `t = eᶻ`, and from its integral."""
-    rate = tf.exp(z)
+    rate = namespace(z).exp(z)
     square = rate * rate
     even = square * (1 / 12 - square * (1 / 720 - square * (1 / 30240 - square / 1209600)))
     integral = square * (1 / 24 - square * (1 / 2880 - square * (1 / 181440 - square / 9676800)))
     slope = 1.0 - 0.5 * rate + even
-    return _Terms(0.5 * rate - integral - z, slope, slope * (0.5 * rate + even))
+    return Terms(0.5 * rate - integral - z, -slope, slope * (0.5 * rate + even))

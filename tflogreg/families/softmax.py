@@ -1,166 +1,107 @@
-"""The softmax family.
+"""The softmax and its cross-entropy, along the last axis.
 
-Some `tf.where`s here stand for plain arithmetic. XLA hands a reduction, with the arithmetic on
-both sides of it, to a library that stores whatever it shares with other operations. A selection
-keeps that arithmetic in XLA's own loops, which store nothing.
+A logit of `-inf` masks its class, and logits of `+inf` share the whole probability. No formula
+subtracts a probability from 1, so a loss of 1e-30 keeps its relative precision.
 """
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-import numpy as np
-import tensorflow as tf
+from tflogreg.families import hessians
+from tflogreg.families.arrays import Array, namespace, quiet
+from tflogreg.families.base import Family, Terms
 
-from tflogreg.checks import inside_xla
-from tflogreg.families.base import Family
-from tflogreg.families.primitives import (
-    has_short_rows,
-    row_marks,
-    row_max,
-    row_pick,
-    row_sum,
-    row_sum_of,
-    stored,
-    width,
-)
-
+# Subnormal numbers may be flushed to 0, but many of them can add up to a normal number. They are
+# multiplied by this power of 2 while they are summed.
 _LIFT = 2.0**60
 
 
-class Summary(NamedTuple):
-    """The sums that a row's loss shares with its gradient. Each keeps the class axis."""
-
-    peak: tf.Tensor
-    rest: tf.Tensor
-    """`Σ exp(z - peak) - 1`, summed so that the peak's 1 never absorbs the small terms."""
-    label_sum: tf.Tensor
+def _peak(scores: Array) -> Array:
+    """Each row's largest score, which is finite for a row of masked classes."""
+    xp = namespace(scores)
+    return xp.maximum(xp.row_max(scores), float(xp.finfo(scores).min))
 
 
-def _peak(scores: tf.Tensor) -> tf.Tensor:
-    # A row of masked classes gets a finite peak, so that its exponentials are 0 and not NaN.
-    peak = row_max(scores)
-    return tf.where(peak < scores.dtype.min, tf.constant(scores.dtype.min, scores.dtype), peak)
+def _minus(scores: Array, peak: Array) -> Array:
+    """`scores - peak`, which is 0 where both are `+inf`."""
+    xp = namespace(scores)
+    if xp.is_known_false(xp.equal(peak, math.inf)):
+        return scores - peak
+    return xp.where(xp.equal(scores, math.inf) & xp.equal(peak, math.inf), 0.0, scores - peak)
 
 
-def _shift(scores: tf.Tensor, peak: tf.Tensor) -> tf.Tensor:
-    # An infinite peak minus itself would be NaN.
-    return tf.where(tf.equal(scores, math.inf), tf.constant(0, scores.dtype), scores - peak)
+def _exponentials(shifted: Array) -> tuple[Array, Array]:
+    """`exp(shifted)` for rows whose largest entry is 0, and each row's sum of them minus 1."""
+    xp = namespace(shifted)
+    root = xp.exp(0.5 * shifted)
+    lifted = root * (root * _LIFT)
+    total = xp.row_sum(lifted) / _LIFT
+    # If the total is under 1.5, then every term but the peak's 1 is under 0.5. So `min(e, 1 - e)`
+    # leaves out just the peak, which would absorb the small terms.
+    without_peak = xp.row_sum(xp.minimum(lifted, _LIFT - lifted)) / _LIFT
+    return root * root, xp.where(total < 1.5, without_peak, total - 1.0)
 
 
-def _lifted_exp(shifted: tf.Tensor) -> tf.Tensor:
-    # TensorFlow flushes subnormal numbers to 0, but many of them can add up to a normal one.
-    root = tf.exp(0.5 * shifted)
-    return root * (root * _LIFT)
+@quiet
+def softmax(scores: Array) -> Array:
+    """The probabilities. They are all 0 in a row of masked classes."""
+    xp = namespace(scores)
+    exponentials = xp.exp(_minus(scores, _peak(scores)))
+    return exponentials / xp.maximum(xp.row_sum(exponentials), 1.0)
 
 
-def _rest(shifted: tf.Tensor) -> tf.Tensor:
-    # Below 1.5, every term but the peak's is under 0.5, so `min(e, 1 - e)` drops just the peak.
-    lifted = _lifted_exp(shifted)
-    total = row_sum(lifted) / _LIFT
-    without_peak = row_sum(tf.minimum(lifted, _LIFT - lifted)) / _LIFT
-    return tf.where(total < 1.5, without_peak, total - 1.0)
+@quiet
+def log_softmax(scores: Array) -> Array:
+    """The log-probabilities."""
+    xp = namespace(scores)
+    shifted = _minus(scores, _peak(scores))
+    return shifted - xp.log1p(_exponentials(shifted)[1])
 
 
-def _without_share(
-    shifted: tf.Tensor, is_labelled: tf.Tensor, share: tf.Tensor | float
-) -> tf.Tensor:
-    """Lifted terms that give `_rest` in one sum: each label takes its share of the peak's 1.
+@quiet
+def index_terms(labels: Array, scores: Array, order: int) -> Terms:
+    """The terms of `-log softmax(z)[y]`, for class indices `y`.
 
-    The loss is tiny only if the whole label is on the peak, whose term is then exactly 0.
+    The labelled class is set against all the others, whose share is then never a difference.
     """
-    lifted = _lifted_exp(shifted)
-    return tf.where(is_labelled, lifted - share * _LIFT, lifted)
+    xp = namespace(scores)
+    others = xp.put(scores, labels, -math.inf)
+    peak = _peak(others)
+    exponentials = xp.exp(_minus(others, peak))
+    # Both masses are measured from the row's largest score, so one of the two roots is 1.
+    lead = _minus(xp.pick(scores, labels), peak)
+    root = xp.exp(-0.5 * xp.abs(lead))
+    own_root, other_root = xp.where(lead >= 0.0, 1.0, root), xp.where(lead >= 0.0, root, 1.0)
+    own, rest = own_root * own_root, xp.row_sum(exponentials) * other_root * other_root
+    excess = xp.where(lead >= 0.0, rest, xp.maximum(rest - 1.0, 0.0) + own)
+    value = (xp.log1p(excess) - xp.minimum(0.0, lead))[..., 0]
+    if order == 0:
+        return Terms(value)
+    share = 1.0 / (1.0 + excess)
+    p = exponentials * (other_root * other_root * share)
+    gradient = xp.put(p, labels, xp.where(lead >= 0.0, -rest * share, own * share - 1.0))
+    if order == 1:
+        return Terms(value, gradient)
+    return Terms(value, gradient, hessians.Multinomial(xp.put(p, labels, own * share)))
 
 
-def _fastest_form(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-    if labels.dtype.is_integer and has_short_rows(scores):
-        return tf.cast(row_marks(scores, labels), scores.dtype)
-    return labels
-
-
-def log_softmax(scores: tf.Tensor) -> tf.Tensor:
-    """The log-probabilities along the last axis."""
-    shifted = _shift(scores, _peak(scores))
-    return shifted - tf.math.log1p(_rest(shifted))
-
-
-def log_softmax_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
-    """Minus the loss's gradient, with `upstream`, of any sign, in the labels' place."""
-    peak = _peak(scores)
-    summary = Summary(peak, _rest(_shift(scores, peak)), row_sum(upstream))
-    return -gradient(upstream, scores, summary)
-
-
-def softmax(scores: tf.Tensor) -> tf.Tensor:
-    """The probabilities along the last axis."""
-    exponentials = tf.exp(_shift(scores, _peak(scores)))
-    return exponentials / tf.maximum(row_sum(exponentials), 1.0)
-
-
-def center(probabilities: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
-    """`direction` minus its mean under `probabilities`."""
-    # Measured from the likeliest class, the mean keeps the terms that its own would absorb.
-    likeliest = tf.cast(probabilities > 0.5, direction.dtype)
-    direction -= row_sum(tf.math.multiply_no_nan(direction, likeliest))
-    return direction - row_sum(tf.math.multiply_no_nan(direction, probabilities))
-
-
-def value(labels: tf.Tensor, scores: tf.Tensor) -> tuple[tf.Tensor, Summary]:
-    """The loss `-Σ y log softmax(z)`, for class indices or for any non-negative `y`."""
-    peak = stored(_peak(scores), scores)
-    if labels.dtype.is_floating:
-        label_sum = stored(row_sum(labels), scores)
-        divisor = tf.maximum(label_sum, np.finfo(scores.dtype.name).tiny)
-        lifted = row_sum_of(
-            lambda y, z: _without_share(_shift(z, peak), tf.not_equal(y, 0.0), y / divisor),
-            labels,
-            scores,
-        )
-        at_label = row_sum_of(
-            lambda y, z: tf.math.multiply_no_nan(_shift(z, peak), y), labels, scores
-        )
-    else:
-        label_sum, column = tf.ones_like(peak), tf.expand_dims(tf.cast(labels, tf.int32), -1)
-        lifted = row_sum_of(
-            lambda j, z: _without_share(_shift(z, peak), tf.equal(column, j), 1.0),
-            tf.range(width(scores)),
-            scores,
-        )
-        at_label = _shift(row_pick(scores, labels), peak)
-    rest = tf.where(lifted < 0.0, tf.constant(0, lifted.dtype), lifted / _LIFT)
-    loss = label_sum * tf.math.log1p(rest) - at_label
-    return tf.squeeze(loss, -1), Summary(peak, rest, label_sum)
-
-
-def gradient(
-    labels: tf.Tensor, scores: tf.Tensor, summary: Summary, scale: tf.Tensor | float = 1.0
-) -> tf.Tensor:
-    """`scale · (p · Σy - y)`, arranged so that `p - 1` doesn't round to 0.
-
-    `scale` has one value a row. Where it is 0, so is the result, whatever the row holds.
-    """
-    labels = _fastest_form(labels, scores)
-    if inside_xla() and not has_short_rows(scores):
-        # The same numbers by other operations, or XLA would store them for both passes to share.
-        half = _shift(0.5 * scores, 0.5 * summary.peak)
-    else:
-        half = 0.5 * _shift(scores, summary.peak)
-    exponentials = tf.square(tf.exp(half))
-    if labels.dtype.is_floating:
-        numerator = summary.label_sum * exponentials - labels - labels * summary.rest
-    else:
-        at_label = exponentials - 1.0 - summary.rest
-        numerator = tf.where(row_marks(scores, labels), at_label, exponentials)
-    factor = tf.math.multiply_no_nan(tf.math.reciprocal(1.0 + summary.rest), scale)
-    return tf.math.multiply_no_nan(numerator, factor)
-
-
-def curvature_product(labels: tf.Tensor, scores: tf.Tensor, direction: tf.Tensor) -> tf.Tensor:
-    """`Σy · (diag(p) - p pᵀ) · direction`."""
-    p = softmax(scores)
-    product = p * center(p, direction)
-    return product * row_sum(labels) if labels.dtype.is_floating else product
+@quiet
+def dense_terms(labels: Array, scores: Array, order: int) -> Terms:
+    """The terms of `-Σ y log softmax(z)`, for any finite labels `y` with one column a class."""
+    xp = namespace(scores)
+    shifted = _minus(scores, _peak(scores))
+    exponentials, excess = _exponentials(shifted)
+    total = xp.row_sum(labels)
+    value = (total * xp.log1p(excess) - xp.row_sum(xp.multiply_no_nan(shifted, labels)))[..., 0]
+    if order == 0:
+        return Terms(value)
+    # This is `p · Σy - y`, arranged so that `p - 1` doesn't round to 0.
+    share = 1.0 / (1.0 + excess)
+    gradient = (total * exponentials - labels - labels * excess) * share
+    if order == 1:
+        return Terms(value, gradient)
+    return Terms(value, gradient, hessians.Multinomial(exponentials * share, total))
 
 
 @dataclass(frozen=True)
@@ -173,48 +114,39 @@ class Softmax(Family):
     num_classes: int
     reference_class: int | None = None
 
-    separable: ClassVar[bool] = False
+    takes_soft_labels: ClassVar[bool] = True
+    symmetric: ClassVar[bool] = True
+    is_likelihood: ClassVar[bool] = True
 
     @property
     def num_scores(self) -> int:
         return self.num_classes - (self.reference_class is not None)
 
-    def value(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        return value(labels, self.class_scores(scores))[0]
+    @property
+    def shift_invariant(self) -> bool:
+        return self.reference_class is None
 
-    def gradient(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        scores = self.class_scores(scores)
-        return self._free(gradient(labels, scores, value(labels, scores)[1]))
+    def terms(self, labels: Array, scores: Array, order: int = 2) -> Terms:
+        xp, k = namespace(scores), self.reference_class
+        if xp.is_floating(labels):
+            terms = dense_terms(xp.astype(labels, scores.dtype), self.class_scores(scores), order)
+        else:
+            terms = index_terms(labels, self.class_scores(scores), order)
+        if k is None or order == 0:
+            return terms
+        value, gradient, full = terms
+        curvature = full and hessians.Multinomial(full.probabilities, full.total, k)
+        return Terms(value, hessians.without(k, gradient), curvature)
 
-    def curvature(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        log_p = self._free(self.log_probabilities(scores))
-        p = tf.exp(log_p)
-        weighted = p * row_sum(labels) if labels.dtype.is_floating else p
-        outer = -weighted[..., :, None] * p[..., None, :]
-        return tf.linalg.set_diag(outer, -weighted * tf.math.expm1(log_p))
-
-    def curvature_product(
-        self, labels: tf.Tensor, scores: tf.Tensor, direction: tf.Tensor
-    ) -> tf.Tensor:
-        scores, direction = self.class_scores(scores), self.class_scores(direction)
-        return self._free(curvature_product(labels, scores, direction))
-
-    def log_probabilities(self, scores: tf.Tensor) -> tf.Tensor:
+    def log_probabilities(self, scores: Array) -> Array:
         return log_softmax(self.class_scores(scores))
 
-    def probabilities(self, scores: tf.Tensor) -> tf.Tensor:
+    def probabilities(self, scores: Array) -> Array:
         return softmax(self.class_scores(scores))
 
-    def classes(self, scores: tf.Tensor) -> tf.Tensor:
-        return tf.argmax(self.class_scores(scores), axis=-1, output_type=tf.int32)
+    def decision_values(self, scores: Array) -> Array:
+        return self.class_scores(scores)
 
-    def class_scores(self, scores: tf.Tensor) -> tf.Tensor:
+    def class_scores(self, scores: Array) -> Array:
         """One score a class: the free ones, and 0 for the reference class."""
-        k = self.reference_class
-        if k is None:
-            return scores
-        return tf.concat([scores[..., :k], tf.zeros_like(scores[..., :1]), scores[..., k:]], -1)
-
-    def _free(self, by_class: tf.Tensor) -> tf.Tensor:
-        k = self.reference_class
-        return by_class if k is None else tf.concat([by_class[..., :k], by_class[..., k + 1 :]], -1)
+        return hessians.with_zero_at(self.reference_class, scores)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tflogreg import checks, shapes
-from tflogreg.families.primitives import width
 from tflogreg.kernels import passes, routes
 from tflogreg.kernels.formulas import Formula
 from tflogreg.kernels.gradients import with_gradient
+from tflogreg.kernels.primitives import width
 
 
 class Check(NamedTuple):

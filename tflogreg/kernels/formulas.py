@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tflogreg import checks
-from tflogreg import labels as label_kinds
-from tflogreg.families import BinaryLoss, Family, softmax
-from tflogreg.families.primitives import row_marks, row_min, row_sum, stored, width
+from tflogreg.families import BinaryLoss, Family
+from tflogreg.kernels import columns as label_columns
+from tflogreg.kernels import softmax
 from tflogreg.kernels.gradients import Tensors
+from tflogreg.kernels.primitives import row_marks, row_min, row_sum, stored, width
 
 
 class Targets(NamedTuple):
@@ -109,7 +110,7 @@ class BinaryFormula(Formula):
 
     def value(self, targets: Targets, scores: tf.Tensor) -> Sequence[tf.Tensor]:
         positive, negative = targets.labels
-        losses = self.loss.value(positive, negative, scores)
+        losses = self.loss.terms(positive, negative, scores, 0).value
         if not self.averaged:
             return losses, targets.valid
         # No loss is -inf, so that mark carries an invalid label through the sum at no cost.
@@ -121,14 +122,14 @@ class BinaryFormula(Formula):
         self, targets: Targets, scores: tf.Tensor, summary: Sequence[tf.Tensor], scale: tf.Tensor
     ) -> tf.Tensor:
         positive, negative = targets.labels
-        gradient = self.loss.gradient(positive, negative, scores)
+        gradient = self.loss.terms(positive, negative, scores, 1).gradient
         return tf.math.multiply_no_nan(gradient, self._per_column(scale, scores))
 
     def curvature_product(
         self, targets: Targets, scores: tf.Tensor, direction: tf.Tensor
     ) -> tf.Tensor:
         positive, negative = targets.labels
-        curvature = self.loss.curvature(positive, negative, scores)
+        curvature = self.loss.terms(positive, negative, scores).curvature
         return self._per_column(curvature * direction, scores)
 
     def operand_gradients(
@@ -205,7 +206,7 @@ class FamilyFormula(Formula):
     kind: str
 
     def targets(self, operands: Tensors, scores: tf.Tensor) -> Targets:
-        return Targets(*label_kinds.decode(self.family, self.kind, operands["labels"], scores))
+        return Targets(*label_columns.decode(self.family, self.kind, operands["labels"], scores))
 
     def value(self, targets: Targets, scores: tf.Tensor) -> Sequence[tf.Tensor]:
         return self.family.value(targets.labels, scores), targets.valid

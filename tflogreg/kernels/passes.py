@@ -7,10 +7,10 @@ from functools import partial
 import tensorflow as tf
 
 from tflogreg import checks
-from tflogreg.families.primitives import row_sum, stored
 from tflogreg.kernels import routes
 from tflogreg.kernels.formulas import Formula, Targets
 from tflogreg.kernels.gradients import Saved, Tensors, order_watched, with_gradient
+from tflogreg.kernels.primitives import row_sum, stored
 
 
 def compute_dtype(dtype: tf.DType) -> tf.DType:

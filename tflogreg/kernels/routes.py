@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 
 from tflogreg import checks
-from tflogreg.families.primitives import NARROW, is_narrow
 from tflogreg.kernels.budget import Budget
 from tflogreg.kernels.gradients import Tensors
+from tflogreg.kernels.primitives import NARROW, is_narrow
 
 SMALL = 2**15
 """Fewer scores than this aren't worth compiling for."""

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tflogreg import arguments, families
-from tflogreg import labels as label_kinds
+from tflogreg.families import labels as label_kinds
 from tflogreg.families import predictions
 
 
@@ -130,4 +130,4 @@ class Votes(_FromScores):
         super().__init__(family, **kwargs)
 
     def call(self, scores: tf.Tensor) -> tf.Tensor:
-        return predictions.votes(self.family, widened(scores))
+        return self.family.decision_values(widened(scores))

@@ -5,8 +5,9 @@ from typing import Any
 import keras
 
 from tflogreg import arguments, checks, families, shapes
-from tflogreg import labels as label_kinds
+from tflogreg.families import labels as label_kinds
 from tflogreg.kernels import FamilyFormula, Losses, evaluate
+from tflogreg.kernels import columns as label_columns
 from tflogreg.losses.base import Batch, Loss
 
 
@@ -43,7 +44,7 @@ class FamilyLoss(Loss):
                 f"{self.family} takes {self.family.num_scores} scores a row. "
                 f"Received: `y_pred` of shape {scores.shape}"
             )
-        columns = label_kinds.as_columns(self.family, self.labels, batch.y_true, scores)
+        columns = label_columns.as_columns(self.family, self.labels, batch.y_true, scores)
         scores = shapes.same_rows(columns, scores)
         expected = label_kinds.describe(self.family, self.labels)
         message = f"With `labels={self.labels!r}` the labels must be {expected}."

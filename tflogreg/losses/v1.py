@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tflogreg import checks, reduction, shapes
-from tflogreg.families import Hinge
+from tflogreg.families import Hinge, Terms
 from tflogreg.kernels import Losses
 from tflogreg.nn import conversion, unchecked
 from tflogreg.nn.conversion import smoothing_or_none
@@ -142,8 +142,9 @@ def sparse_softmax_cross_entropy(
 class _FlatAtKink(Hinge):
     """TensorFlow 1's hinge has no slope where the margin is just met. Keras's has."""
 
-    def _slope(self, shortfall: tf.Tensor) -> tf.Tensor:
-        return tf.cast(shortfall > 0.0, shortfall.dtype)
+    def of_shortfall(self, shortfall: tf.Tensor, order: int) -> Terms:
+        slope = tf.cast(shortfall > 0.0, shortfall.dtype)
+        return super().of_shortfall(shortfall, order)._replace(gradient=slope)
 
 
 @conversion.entry_point

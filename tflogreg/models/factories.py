@@ -8,11 +8,11 @@ import numpy as np
 
 from tflogreg import arguments
 from tflogreg.families import Family
+from tflogreg.families.options import logistic_family, svm_family
 from tflogreg.layers.head import LinearHead
 from tflogreg.layers.standardize import Standardize
 from tflogreg.losses.family import FamilyLoss
 from tflogreg.metrics import Accuracy
-from tflogreg.models.options import logistic_family, svm_family
 
 Shape = int | Sequence[int | None]
 

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from tflogreg import families
+from tflogreg.families.options import logistic_family
 from tflogreg.layers.batches import batches
 from tflogreg.layers.head import LinearHead, Probabilities, widened
 from tflogreg.models.factories import compile_for_head
-from tflogreg.models.options import logistic_family
 
 
 def head_of(model: keras.Model) -> LinearHead:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tflogreg import shapes
-from tflogreg.families import softmax as family
 from tflogreg.kernels import routes
+from tflogreg.kernels import softmax as family
 from tflogreg.kernels.gradients import Saved, Tensors, with_gradient
 from tflogreg.kernels.passes import compute_dtype
 from tflogreg.nn import conversion

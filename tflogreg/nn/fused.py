@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from tflogreg import checks, shapes
 from tflogreg import reduction as reductions
-from tflogreg.families.primitives import width
 from tflogreg.kernels import linear
 from tflogreg.kernels.passes import compute_dtype
+from tflogreg.kernels.primitives import width
 from tflogreg.nn import conversion, unchecked
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from tflogreg.models.options import logistic_family
+from tflogreg.families.options import logistic_family
 from tflogreg.solvers.blocks import Block, symmetric
 from tflogreg.solvers.classes import check_classes
 from tflogreg.solvers.design import Design

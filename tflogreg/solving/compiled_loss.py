@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tflogreg import checks, families, losses
-from tflogreg import labels as label_kinds
+from tflogreg.families import labels as label_kinds
+from tflogreg.kernels import columns as label_columns
 from tflogreg.losses.family import FamilyLoss
 
 _KINDS = {
@@ -123,7 +124,7 @@ class CompiledLoss:
             scores = tf.TensorSpec((*rows, self._units), tf.float64)
             y_true = tf.constant(y, tf.int32 if y.dtype == bool else None)
             labels, valid = map(
-                np.asarray, label_kinds.decode(self.family, self._label_kind, y_true, scores)
+                np.asarray, label_columns.decode(self.family, self._label_kind, y_true, scores)
             )
             expected = label_kinds.describe(self.family, self._label_kind)
         elif self._kind == "sparse_categorical_crossentropy":
