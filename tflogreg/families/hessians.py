@@ -130,8 +130,9 @@ def with_zero_at(index: int | None, x: Array) -> Array:
     if index is None:
         return x
     xp = namespace(x)
-    parts = [x[..., :index]] * (index > 0) + [xp.zeros_like(x[..., :1])]
-    return xp.concat(parts + [x[..., index:]] * (index < x.shape[-1]))
+    parts = [x[..., :index], xp.zeros_like(x[..., :1]), x[..., index:]]
+    # TFLite's converter gets the shapes of empty slices wrong.
+    return xp.concat([part for part in parts if part.shape[-1] != 0])
 
 
 def without(index: int | None, x: Array) -> Array:
