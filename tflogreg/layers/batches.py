@@ -1,39 +1,70 @@
-"""Reads inputs a batch at a time, for `adapt` and for predictions."""
+"""Reads what `fit` and `predict` take, arrays or a batched dataset, as batches of arrays."""
 
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
-import scipy.sparse
 import tensorflow as tf
+from scipy import sparse
 
-_VALUES_PER_BATCH = 1 << 20
+VALUES_PER_BATCH = 2**20
+"""Enough values to hide the cost of a call to TensorFlow, in a few megabytes."""
 
 
-def batches(data: Any, rows: int | None = None) -> Iterator[np.ndarray]:
-    """The rows of an array, data frame or sparse matrix, or the inputs of a batched dataset."""
-    if isinstance(data, tf.data.Dataset):
-        if data.cardinality() == tf.data.INFINITE_CARDINALITY:
-            raise ValueError("Expected a finite dataset. Received one that repeats: use `take`.")
-        for batch in data:
-            inputs = batch[0] if isinstance(batch, tuple) else batch
-            is_sparse = isinstance(inputs, tf.SparseTensor)
-            yield np.asarray(tf.sparse.to_dense(inputs) if is_sparse else inputs)
-        return
-    is_sparse = scipy.sparse.issparse(data)
-    data = data.tocsr() if is_sparse else np.atleast_1d(np.asarray(data))
-    if data.dtype == object and not all(isinstance(v, str | bytes) for v in data.flat[:1]):
-        data = data.astype(np.float64)  # A data frame whose columns differ in type.
-    rows = rows or max(1, _VALUES_PER_BATCH // max(1, int(np.prod(data.shape[1:]))))
-    for start in range(0, data.shape[0], rows):
-        batch = data[start : start + rows]
-        yield batch.toarray() if is_sparse else batch
+class Examples(NamedTuple):
+    """Inputs (an array, a CSR matrix or a structure of them), labels, and weights or None."""
+
+    x: Any
+    y: np.ndarray
+    weights: np.ndarray | None
+
+
+def is_dataset(x: Any) -> bool:
+    """Whether `x` is a source of batches, which hold their own labels."""
+    return isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset | keras.utils.PyDataset)
+
+
+def examples(x: Any, y: Any = None, sample_weight: Any = None) -> Iterator[Examples]:
+    """The labelled batches of a dataset, or arrays as one batch."""
+    if not is_dataset(x):
+        if y is None:
+            raise ValueError(
+                "`y` is required unless `x` is a `tf.data.Dataset` of (inputs, labels). "
+                f"Received: y=None and `x` of type {type(x).__name__}"
+            )
+        return iter([_examples((x, y, sample_weight))])
+    if y is not None or sample_weight is not None:
+        raise ValueError(
+            "A dataset holds its own labels and weights, as (inputs, labels) or (inputs, labels, "
+            "weights): leave out `y` and `sample_weight`."
+        )
+    return map(_examples, _elements(x))
+
+
+def inputs(x: Any, size: int | None = None, *, is_structure: bool = False) -> Iterator[Any]:
+    """The inputs of arrays or of a dataset, as dense batches of at most `size` rows.
+
+    A list is a list of rows, unless `is_structure` says that it has one array for each input.
+    """
+    if is_dataset(x):
+        wholes = (_as_inputs(e[0] if isinstance(e, tuple | list) else e) for e in _elements(x))
+    else:
+        is_structure = is_structure or isinstance(x, Mapping)
+        wholes = (_as_inputs(x) if is_structure else as_array(x, "x") for x in [x])
+    for whole in wholes:
+        parts = keras.tree.flatten(whole)
+        # The limit on values keeps the dense copy of a wide sparse matrix small.
+        limit = rows_per_batch(whole) if size is None or any(map(sparse.issparse, parts)) else size
+        for batch in split(whole, min(size or limit, limit)):
+            yield keras.tree.map_structure(_dense, batch)
 
 
 def finite_batches(data: Any) -> Iterator[np.ndarray]:
-    """The non-empty batches of data to adapt to, which must have some rows, all finite."""
+    """The batches of data to adapt a layer to. There must be some rows, all of them finite."""
     count = 0
-    for batch in batches(data):
+    for batch in inputs(data):
         if batch.dtype.kind == "f" and not np.isfinite(batch).all():
             row, *place = np.argwhere(~np.isfinite(batch))[0].tolist()
             raise ValueError(
@@ -41,7 +72,123 @@ def finite_batches(data: Any) -> Iterator[np.ndarray]:
                 f"Received: {batch[(row, *place)]} in row {count + row}, at {tuple(place)}"
             )
         count += len(batch)
-        if len(batch):
-            yield batch
+        yield batch
     if not count:
         raise ValueError("The data to adapt to must have at least one row. Received: none")
+
+
+def rows_per_batch(x: Any) -> int:
+    """The number of rows of the inputs `x` that hold about `VALUES_PER_BATCH` values."""
+    values = sum(math.prod(n or 1 for n in part.shape[1:]) for part in keras.tree.flatten(x))
+    return max(1, VALUES_PER_BATCH // values)
+
+
+def split(arrays: Any, size: int) -> Iterator[Any]:
+    """A structure of arrays in pieces of at most `size` rows. An entry that is None stays None."""
+    parts = keras.tree.flatten(arrays)
+    for start in range(0, _count_rows(x=[part for part in parts if part is not None]), size):
+        pieces = [part if part is None else part[start : start + size] for part in parts]
+        yield keras.tree.pack_sequence_as(arrays, pieces)
+
+
+def as_array(values: Any, argument: str) -> Any:
+    """Real numbers as an array or a CSR matrix. Inputs may also be text, or ragged."""
+    if isinstance(values, tf.RaggedTensor):
+        return values
+    if isinstance(values, tf.SparseTensor):
+        if len(shape := tuple(values.dense_shape.numpy())) == 2:
+            values = sparse.coo_array((values.values.numpy(), values.indices.numpy().T), shape)
+        else:
+            values = tf.sparse.to_dense(tf.sparse.reorder(values))
+    array = sparse.csr_array(values) if sparse.issparse(values) else np.asarray(values)
+    if array.dtype.kind in "biuf":
+        return array
+    first_row = np.atleast_1d(array)[:1].flat
+    if argument == "x" and all(isinstance(value, str | bytes) for value in first_row):
+        return array
+    problem = f"`{argument}` must hold real numbers. Received: dtype {array.dtype}"
+    if array.dtype.kind == "V":  # NumPy has no kind for bfloat16.
+        return array.astype(np.float32)
+    if array.dtype != object:
+        raise ValueError(problem)
+    import pandas as pd  # A data frame whose columns differ in type gives objects, and `pd.NA`.
+
+    try:
+        return np.where(pd.isna(array), np.nan, array).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{problem} ({error})") from None
+
+
+def _as_inputs(x: Any) -> Any:
+    if isinstance(x, Mapping):
+        return {name: as_array(part, "x") for name, part in x.items()}
+    if isinstance(x, list | tuple) and x and all(getattr(part, "shape", ()) for part in x):
+        return type(x)(as_array(part, "x") for part in x) if len(x) > 1 else as_array(x[0], "x")
+    return as_array(x, "x")
+
+
+def _dense(array: Any) -> Any:
+    return array.toarray() if sparse.issparse(array) else array
+
+
+def _examples(element: Any) -> Examples:
+    if not isinstance(element, tuple | list) or len(element) not in (2, 3):
+        raise ValueError(
+            "The dataset must yield (inputs, labels) or (inputs, labels, weights). "
+            f"Received: {keras.tree.map_structure(lambda value: type(value).__name__, element)}"
+        )
+    x, y, weights = keras.utils.unpack_x_y_sample_weight(element)
+    x, y = _as_inputs(x), _dense(as_array(y, "y"))
+    weights = None if weights is None else as_array(weights, "sample_weight")
+    _count_rows(x=x, y=y, sample_weight=[] if weights is None else weights)
+    return Examples(x, y, weights)
+
+
+def _count_rows(**arguments: Any) -> int:
+    """The number of rows, which all the arrays of all the arguments must share."""
+    shapes = [(name, part.shape) for name, x in arguments.items() for part in keras.tree.flatten(x)]
+    for name, shape in shapes:
+        if not shape:
+            raise ValueError(
+                f"`{name}` needs a first axis of rows. If the data is a dataset, call its `batch`. "
+                f"Received: `{name}` of shape {shape}"
+            )
+        if shape[0] != shapes[0][1][0]:
+            raise ValueError(
+                f"`{name}` must have one entry for each of the {shapes[0][1][0]} rows of `x`. "
+                f"Received: `{name}` of shape {shape}"
+            )
+    return shapes[0][1][0]
+
+
+def _elements(dataset: Any) -> Iterator[Any]:
+    """The elements of any kind of dataset. A distributed one gives each local replica's in turn."""
+    if _is_infinite(dataset):
+        raise ValueError(
+            "The dataset must be finite, as every row is read once. Remove its `repeat()`, or "
+            "end it with `take(n)`. Received: an infinite dataset"
+        )
+    if isinstance(dataset, keras.utils.PyDataset):
+        yield from (dataset[index] for index in range(dataset.num_batches))
+        return
+    for element in dataset:
+        parts = tf.nest.flatten(element)
+        if isinstance(parts[0], tf.distribute.DistributedValues):
+            for replica in zip(*(part.values for part in parts), strict=True):
+                yield tf.nest.pack_sequence_as(element, replica)
+        else:
+            yield element
+
+
+def _is_infinite(dataset: Any) -> bool:
+    if isinstance(dataset, keras.utils.PyDataset):
+        return dataset.num_batches is None
+    if isinstance(dataset, tf.distribute.DistributedDataset):
+        return bool(dataset.cardinality == tf.data.INFINITE_CARDINALITY)
+    cardinality = dataset.cardinality()
+    if cardinality != tf.data.UNKNOWN_CARDINALITY:
+        return bool(cardinality == tf.data.INFINITE_CARDINALITY)
+    # A step such as `filter` hides the `repeat` before it.
+    sources = dataset._inputs()
+    is_cut_short = "Take" in type(dataset).__name__
+    return bool(sources) and not is_cut_short and all(map(_is_infinite, sources))

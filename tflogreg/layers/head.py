@@ -25,7 +25,7 @@ def _checked(family: Any) -> families.Family:
     return family
 
 
-class _InDefaultPrecision(keras.regularizers.Regularizer):
+class InDefaultPrecision(keras.regularizers.Regularizer):
     """Keras casts the compiled loss to `floatx`, then fails to add a float64 penalty to it."""
 
     def __init__(self, regularizer: keras.regularizers.Regularizer) -> None:
@@ -65,7 +65,7 @@ class LinearHead(keras.layers.Dense):
         super().build(input_shape)
         for weight in self.weights:
             if weight.regularizer is not None and weight.dtype != keras.config.floatx():
-                weight.regularizer = _InDefaultPrecision(weight.regularizer)
+                weight.regularizer = InDefaultPrecision(weight.regularizer)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

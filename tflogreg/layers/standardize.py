@@ -1,5 +1,6 @@
 """Standardisation inside a model."""
 
+import warnings
 from typing import Any
 
 import keras
@@ -7,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tflogreg.layers.batches import finite_batches
+
+_VISIBLE_ROUNDING = 0.01  # As a share of a feature's standard deviation.
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -33,6 +36,7 @@ class Standardize(keras.layers.Layer):
         origin: Any = None
         mean: Any = 0.0
         squares: Any = 0.0
+        rounding: Any = 0.0
         for batch in finite_batches(data):
             if origin is None:
                 # Measured from its first value, a constant feature has a spread of exactly 0.
@@ -50,9 +54,20 @@ class Standardize(keras.layers.Layer):
             squares += np.einsum("i...,i...->...", deviations, deviations) + step**2 * count * share
             mean += step * share
             count += len(batch)
+            if self.compute_dtype != "float64" and not np.can_cast(batch.dtype, np.float32):
+                rounding = np.maximum(rounding, np.abs(batch - batch.astype(np.float32)).max(0))
         if not self.built:
             self.build((None, *origin.shape))
         deviation = np.sqrt(squares / count)
+        for place in np.argwhere((rounding > _VISIBLE_ROUNDING * deviation) & (deviation > 0))[:1]:
+            index = tuple(place.tolist())
+            warnings.warn(
+                "This layer rounds its inputs to float32 before it centres them, which loses much "
+                f"of the feature at {index}: its values move by up to {rounding[index]:.3g}, and "
+                f"its standard deviation is {deviation[index]:.3g}. Give the model "
+                'dtype="float64", or subtract the offset from the data.',
+                stacklevel=2,
+            )
         self.mean.assign(origin + mean)
         self.scale.assign(np.where(deviation >= np.finfo(np.float32).tiny, deviation, 1.0))
 

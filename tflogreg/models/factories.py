@@ -13,6 +13,7 @@ from tflogreg.layers.head import LinearHead
 from tflogreg.layers.standardize import Standardize
 from tflogreg.losses.family import FamilyLoss
 from tflogreg.metrics import Accuracy
+from tflogreg.models.float64 import functional
 
 Shape = int | Sequence[int | None]
 
@@ -142,7 +143,7 @@ def linear_classifier(
         )
     if len(features.shape) != 2:
         features = keras.layers.Flatten(dtype=full)(features)
-    model = keras.Model(inputs, head(features))
+    model = functional(inputs, head(features))
     compile_for_head(model, head, optimizer)
     return model
 

@@ -1,17 +1,18 @@
 """What to do with a model that ends in a `LinearHead`: predict, serve, reparameterise."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tflogreg import families
+from tflogreg import arguments, families
 from tflogreg.families.options import logistic_family
-from tflogreg.layers.batches import batches
+from tflogreg.layers import batches
 from tflogreg.layers.head import LinearHead, Probabilities, widened
 from tflogreg.models.factories import compile_for_head
+from tflogreg.models.float64 import Float64Model, functional
 
 
 def head_of(model: keras.Model) -> LinearHead:
@@ -35,33 +36,36 @@ def predict_proba(model: keras.Model, x: Any, batch_size: int = 512) -> np.ndarr
 
     The largest is always that of `predict_classes`. One-vs-one and SVM models have none, and raise.
     """
-    to_probabilities = Probabilities(head_of(model).family)
-    return to_probabilities(_scores(model, x, batch_size)).numpy()
+    return _predict(model, x, batch_size, Probabilities(head_of(model).family))
 
 
 def predict_classes(model: keras.Model, x: Any, batch_size: int = 512) -> np.ndarray:
     """Each row's class index, or its 0/1 labels if multi-label; -1 or +1 for signed labels."""
     head = head_of(model)
-    classes = head.family.classes(_scores(model, x, batch_size)).numpy()
+    classes = _predict(model, x, batch_size, head.family.classes)
     return 2 * classes - 1 if head.labels == "signed" else classes
 
 
-def _scores(model: keras.Model, x: Any, batch_size: int) -> tf.Tensor:
-    has_many_inputs = isinstance(x, Mapping) or len(getattr(model, "inputs", None) or ()) > 1
-    if has_many_inputs or isinstance(x, keras.utils.PyDataset):
-        scores = model.predict(x, batch_size=batch_size, verbose=0)
-    else:
-        # Not `predict`, which rounds float64 arrays to float32 and takes 50 ms to start.
-        parts = [model(batch, training=False) for batch in batches(x, batch_size)]
+def _predict(model: keras.Model, x: Any, batch_size: int, convert: Callable) -> np.ndarray:
+    """`convert(scores)`, a batch at a time, as the scores may be far larger than the result."""
+    arguments.whole_number("batch_size", batch_size, 1)
+    has_many_inputs = len(getattr(model, "inputs", None) or ()) > 1
+    parts, first_row = [], 0
+    # Calling the model avoids `predict`, which rounds float64 inputs and takes 50 ms to start.
+    for batch in batches.inputs(x, batch_size, is_structure=has_many_inputs):
+        scores = widened(model(batch, training=False))
+        if np.isnan(scores).any():
+            raise ValueError(
+                "The model's scores are NaN, first in row "
+                f"{first_row + np.argwhere(np.isnan(scores))[0, 0]}. Look for missing or infinite "
+                "values in `x`, or for weights that diverged in training."
+            )
+        parts.append(np.asarray(convert(scores)))
+        first_row += len(scores)
+    if not parts:
         head = head_of(model)
-        scores = tf.concat(parts, 0) if parts else tf.zeros((0, head.units), head.compute_dtype)
-    scores = widened(scores)
-    if len(undefined := np.argwhere(np.isnan(scores))):
-        raise ValueError(
-            f"The model's scores are NaN, first in row {undefined[0, 0]}. Look for missing or "
-            "infinite values in `x`, or for weights that diverged in training."
-        )
-    return scores
+        return np.asarray(convert(widened(tf.zeros((0, head.units), head.compute_dtype))))
+    return np.concatenate(parts)
 
 
 def with_probabilities(model: keras.Model) -> keras.Model:
@@ -73,7 +77,7 @@ def with_probabilities(model: keras.Model) -> keras.Model:
     if not getattr(model, "inputs", None):
         return keras.Sequential([model, to_probabilities])
     inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-    return keras.Model(inputs, to_probabilities(model.outputs[0]))
+    return functional(inputs, to_probabilities(model.outputs[0]))
 
 
 def with_reference_class(model: keras.Model, reference_class: int) -> keras.Model:
@@ -93,6 +97,8 @@ def with_reference_class(model: keras.Model, reference_class: int) -> keras.Mode
     converted = keras.models.clone_model(
         model, clone_function=lambda layer: new_head if layer is head else layer, recursive=True
     )
+    if isinstance(model, Float64Model):  # A clone is always a plain functional model.
+        converted = Float64Model(converted.input, converted.output)
     for source, target in zip(head.weights, new_head.weights, strict=True):
         by_class = old.class_scores(tf.convert_to_tensor(source)).numpy()
         target.assign(np.delete(by_class - by_class[..., [reference_class]], reference_class, -1))

@@ -8,12 +8,12 @@ import keras
 import numpy as np
 from scipy import sparse
 
-from tflogreg import arguments, models
+from tflogreg import arguments, families, models
+from tflogreg.layers import batches
 from tflogreg.solvers import rows
 from tflogreg.solvers.design import Design
 from tflogreg.solvers.lda import Discriminant, Shrinkage, check_shrinkage
 from tflogreg.solvers.spool import Rows
-from tflogreg.solving import batches
 
 MAX_CLASSES = 100_000
 
@@ -44,12 +44,12 @@ def linear_discriminant_analysis(
     """
     check_shrinkage(shrinkage)
     arguments.choice("dtype", dtype, (None, "float32", "float64"))
-    source = batches.merged(batches.read(x, y, sample_weight))
+    source = batches.examples(x, y, sample_weight)
     first = next(source, None)
     if first is None or not (isinstance(first.x, np.ndarray) or sparse.issparse(first.x)):
         raise ValueError("`x` must be one array of features with some rows, or a dataset of such.")
     dtype = dtype or ("float64" if first.x.dtype == np.float64 else "float32")
-    memory = rows.STREAM_MEMORY if batches.is_stream(x) else np.inf
+    memory = rows.STREAM_MEMORY if batches.is_dataset(x) else np.inf
     design = Design(rows.collect(_as_rows(chain([first], source)), memory), dtype=dtype)
     discriminant = Discriminant(design, 1 + max(block.labels.max() for block in design.blocks()))
     model = models.linear_classifier(first.x.shape[1:], discriminant.family, dtype=dtype)
@@ -57,7 +57,7 @@ def linear_discriminant_analysis(
     return model
 
 
-def _as_rows(source: Iterator[batches.Batch]) -> Iterator[Rows]:
+def _as_rows(source: Iterator[batches.Examples]) -> Iterator[Rows]:
     first_row = 0
     for x, y, weights in source:
         count = len(y)
@@ -66,12 +66,12 @@ def _as_rows(source: Iterator[batches.Batch]) -> Iterator[Rows]:
                 "Each row needs one class index and at most one weight. For one-hot labels, use "
                 f"`argmax`. Received: `y` of shape {y.shape}"
             )
-        labels = y.ravel().astype(np.float64)
-        for row in np.flatnonzero(~np.isin(labels, np.arange(MAX_CLASSES)))[:1]:
+        labels, is_valid = families.labels.class_indices(y.ravel(), MAX_CLASSES)
+        for row in np.flatnonzero(~is_valid)[:1]:
             raise ValueError(
                 f"`y` must hold class indices, from 0 and below {MAX_CLASSES:,}. "
-                f"Received: {labels[row]:g} in row {first_row + row}"
+                f"Received: {y.flat[row]:g} in row {first_row + row}"
             )
         first_row += count
         weights = np.ones(count) if weights is None else weights.ravel().astype(np.float64)
-        yield Rows(x.reshape(count, int(np.prod(x.shape[1:]))), labels.astype(np.int32), weights)
+        yield Rows(x.reshape(count, int(np.prod(x.shape[1:]))), labels, weights)

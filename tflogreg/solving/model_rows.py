@@ -1,151 +1,119 @@
 """Turns a Keras model's data into the rows that its last layer sees."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
+from tflogreg.layers import batches
 from tflogreg.solvers import rows
 from tflogreg.solvers.spool import Rows
-from tflogreg.solving import batches, last_layer
-from tflogreg.solving.batches import Batch
-from tflogreg.solving.compiled_loss import CompiledLoss
-from tflogreg.solving.last_layer import Trace
+from tflogreg.solving import compiled_loss, last_layer, precision, shortcut
 
 
 class ModelRows:
-    """Reads the data once, as it is iterated. Its first batch shows how the model ends.
+    """Reads the data once, as it is iterated.
 
     Attributes:
-        head: The last `Dense` layer.
-        penalty: Its regularisers.
+        last: How the model ends.
+        penalty: The last layer's regularisers.
         loss: The compiled loss.
-        is_view: Whether the rows are the inputs themselves, as the model needn't be run.
-        affine: The factor and offset still to be applied to the rows, in place of the model's own.
-        count: The rows read that the loss counts, whatever their weight.
+        half_dtype: The half-precision dtype that the scores pass through, if there is one.
+        shortcut: What turns the rows into features, if the rows are the inputs themselves.
+        count: The number of rows read that the loss counts, whatever their weight.
     """
 
     def __init__(
         self, model: keras.Model, x: Any, y: Any, sample_weight: Any, class_weight: Any
     ) -> None:
+        read_loss = compiled_loss.reader_of(model)
         self._model, self._class_weight, self.count = model, class_weight, 0
-        stream: Iterator[Batch] = (
-            batch for batch in batches.read(x, y, sample_weight) if len(batch.y)
-        )
-        first = list(itertools.islice(stream, 1))
+        source = (batch for batch in batches.examples(x, y, sample_weight) if len(batch.y))
+        first = list(itertools.islice(source, 1))
+        self._batches: Iterator[Any] = itertools.chain(first, source)
         # A worker with an empty shard still needs to know the last layer.
         example = first[0].x if first else _blank_inputs(model)
-        stream = itertools.chain(first, stream)
-        shortcut = last_layer.shortcut(model, example)
-        if shortcut is not None:
-            self._adopt(shortcut.trace)
-            # Only a free bias can take over an offset.
-            if shortcut.offset.any() and (self.penalty.on_bias or not self.head.use_bias):
-                shortcut = None
-        self.is_view = shortcut is not None
-        if shortcut is not None:
-            self.affine = shortcut.factor, shortcut.offset
-            self._features = self._reshape(batches.merged(stream), example.shape[1:], shortcut)
-            return
-        self.affine = np.ones(1), np.zeros(1)
-        if first and not batches.is_stream(x):
-            stream = batches.split(first[0], _batch_size(example))
-        traces = ((batch, _trace(model, batch)) for batch in stream)
-        traced = list(itertools.islice(traces, 1))
-        self._adopt(traced[0][1] if traced else last_layer.trace(model, example))
-        self._features = (
-            (batch, trace.features, trace.features.shape[:-1], trace.mask)
-            for batch, trace in itertools.chain(traced, traces)
-        )
+        _check_shape(model, example)
 
-    def _adopt(self, trace: Trace) -> None:
-        self.head = trace.head
-        self.penalty = last_layer.penalty_of(trace.head)
-        self.loss = CompiledLoss(self._model, trace.head.units, trace.activation)
+        self.last = last_layer.find(model, example)
+        self.penalty = last_layer.penalty_of(self.last.dense)
+        self.loss = read_loss(self.last.dense.units, self.last.activations)
         if self.loss.reduction == "sum" and (self.penalty.on_kernel or self.penalty.on_bias):
             raise ValueError(
                 'With reduction="sum", the strength of a penalty depends on the batch size, so it '
                 "has no one optimum. Use the default reduction, which takes the mean."
             )
+        self.half_dtype = precision.half_dtype([*self.last.dtypes, self.loss.dtype])
 
-    def _reshape(
-        self, stream: Iterator[Batch], shape: tuple[int, ...], shortcut: last_layer.Shortcut
-    ) -> Iterator[tuple[Batch, Any, tuple[int, ...], np.ndarray | None]]:
-        for batch in stream:
-            x = batch.x
-            if x.shape[1:] != shape:
-                raise ValueError(
-                    f"All batches must have one row shape. Received: {shape}, then {x.shape[1:]}"
-                )
-            if (
-                shortcut.rescales
-                and x.dtype.itemsize == 8
-                and self.head.variable_dtype != "float64"
-            ):
-                x = x.astype(np.float32)  # What the model rounds away, the fit mustn't rely on.
-            yield batch, x, (len(batch.y), *shortcut.shape[:-1]), None
+        self.shortcut = found = shortcut.find(self.last, example)
+        if found and found.offset.any() and (self.penalty.on_bias or not self.last.dense.use_bias):
+            self.shortcut = None  # Only a free bias can take over an offset.
+        if found and found.rescales and self.half_dtype:
+            self.shortcut = None  # Judging the rounding takes the features themselves.
+        if first and not self.shortcut and not batches.is_dataset(x):
+            self._batches = batches.split(first[0], _batch_size(example))
 
     def __iter__(self) -> Iterator[Rows]:
         first_row = 0
-        for batch, features, shape, mask in self._features:
-            weights = np.ones(shape)
-            if batch.weights is not None:
-                rows.check_weights(batch.weights, first_row)
-                weights *= _spread(batch.weights, shape)
-            unmasked = np.ones(shape, bool) if mask is None else _spread(mask, shape)
-            labels, kept = self.loss.decode(batch.y, shape, unmasked & (weights > 0), first_row)
-            if self._class_weight is not None:
-                weights *= self.loss.class_weights(batch.y, shape, self._class_weight)
-            kept &= unmasked
-            self.count += int(kept.sum())
-            first_row += len(batch.y)
-            matrix = features.reshape((kept.size, self.head.kernel.shape[0]))
-            yield Rows(matrix, labels, (weights * kept).ravel())
-
-
-def _trace(model: keras.Model, batch: Batch) -> Trace:
-    inputs = getattr(model, "inputs", None) or []
-    if len(inputs) == 1 and hasattr(batch.x, "shape"):
-        # Keras adds or drops a last axis of size 1 by itself.
-        expected, shape = tuple(inputs[0].shape), tuple(batch.x.shape)
-        forms = (shape, (*shape, 1), shape[:-1] if shape[-1] == 1 else shape)
-        if not any(_fits(form, expected) for form in forms):
-            hint = ": a dataset must be batched" * (len(shape) < len(expected))
-            raise ValueError(
-                f"The model takes inputs of shape {expected}, where the first axis is the rows"
-                f"{hint}. Received: `x` of shape {(None, *shape[1:])}"
+        for x, y, sample_weight in self._batches:
+            _check_shape(self._model, x)
+            features, mask = (
+                (self.shortcut.rows(x), None) if self.shortcut else self.last.features(x)
             )
-    return last_layer.trace(model, batch.x)
+            # An example may have many rows of scores, such as one for each step of a sequence.
+            shape = (len(y), *(self.shortcut.shape if self.shortcut else features.shape[1:])[:-1])
+            columns = self.loss.as_columns(y, shape)
+            weights = self.loss.row_weights(columns, self._class_weight)
+            if sample_weight is not None:
+                rows.check_weights(sample_weight, first_row)
+                weights *= _spread(sample_weight, shape)
+            is_counted = self.loss.is_counted(columns)
+            if mask is not None:
+                is_counted &= _spread(mask, shape)
+            weights *= is_counted
+            row_of = _spread(first_row + np.arange(len(y)), shape)
+            labels = self.loss.decode(columns, weights > 0, row_of)
+            self.count += int(is_counted.sum())
+            first_row += len(y)
+            yield Rows(features.reshape((len(weights), -1)), labels, weights)
 
 
-def _fits(shape: tuple[int | None, ...], expected: tuple[int | None, ...]) -> bool:
-    pairs = zip(shape[1:], expected[1:], strict=False)
-    return len(shape) == len(expected) and all(a == b or None in (a, b) for a, b in pairs)
+def _check_shape(model: keras.Model, x: Any) -> None:
+    inputs = getattr(model, "inputs", None) or []
+    if len(inputs) != 1 or not hasattr(x, "shape"):
+        return
+    expected, shape = tuple(inputs[0].shape), tuple(x.shape)
+    # Keras adds or drops a last axis of size 1 by itself.
+    for form in (shape, (*shape, 1), shape[:-1] if shape[-1] == 1 else shape):
+        pairs = zip(form[1:], expected[1:], strict=False)
+        if len(form) == len(expected) and all(a == b or None in (a, b) for a, b in pairs):
+            return
+    hint = ": a dataset must be batched" * (len(shape) < len(expected))
+    raise ValueError(
+        f"The model takes inputs of shape {expected}, where the first axis is the rows{hint}. "
+        f"Received: `x` of shape {(None, *shape[1:])}"
+    )
 
 
-def _spread(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """One weight for each row of scores, from one for each example or for each of its steps."""
-    missing = len(shape) - weights.ndim
+def _spread(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """One value for each row of scores, from one for each example or for each of its steps."""
+    padded = values.shape[: len(shape)] + (1,) * (len(shape) - values.ndim)
     try:
-        return np.broadcast_to(weights.reshape(weights.shape[: len(shape)] + (1,) * missing), shape)
+        return np.broadcast_to(values.reshape(padded), shape).ravel()
     except ValueError:
         raise ValueError(
             f"`sample_weight` must have one weight for each loss, of which there are {shape}. "
-            f"Received: shape {weights.shape}"
+            f"Received: shape {values.shape}"
         ) from None
 
 
 def _batch_size(x: Any) -> int:
     """Enough rows to hide the cost of a call, and few enough for a large network's activations."""
     parts = keras.tree.flatten(x)
-    values = sum(math.prod(size or 1 for size in part.shape[1:]) for part in parts)
-    is_table = all(
-        len(part.shape) <= 2 and getattr(part.dtype, "kind", "") == "f" for part in parts
-    )
-    return int(np.clip(2**20 // max(values, 1), 8, 4096 if is_table else 256))
+    is_table = all(len(p.shape) <= 2 and getattr(p.dtype, "kind", "") == "f" for p in parts)
+    return int(np.clip(batches.rows_per_batch(x), 8, 4096 if is_table else 256))
 
 
 def _blank_inputs(model: keras.Model) -> Any:

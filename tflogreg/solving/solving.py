@@ -9,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
+from tflogreg.layers import batches
 from tflogreg.solvers import rows
 from tflogreg.solvers.design import Design
 from tflogreg.solvers.fitting import check_limits, fit
 from tflogreg.solvers.solution import Fit, Penalty, Solution
-from tflogreg.solving import batches
-from tflogreg.solving.compiled_loss import compiled_loss
+from tflogreg.solving import precision
 from tflogreg.solving.distribution import workers_of
 from tflogreg.solving.model_rows import ModelRows
 
@@ -56,26 +56,27 @@ def solve(
     >>> solution.converged, round(solution.objective, 6)
     (True, 0.528099)
     """
-    compiled_loss(model)
-    check_limits(tol, max_iter)
-    in_scope = tf.distribute.has_strategy()
+    in_scope = tf.distribute.has_strategy() or not isinstance(model, keras.Model)
     workers = workers_of(tf.distribute.get_strategy() if in_scope else model.distribute_strategy)
+    check_limits(tol, max_iter)
     with workers.failing_together():
         data = ModelRows(model, x, y, sample_weight, class_weight)
-        if batches.is_stream(x):
+        if batches.is_dataset(x):
             memory = rows.STREAM_MEMORY
         else:
-            memory = np.inf if data.is_view else rows.free_memory()
-        names = list(x.columns) if data.is_view and hasattr(x, "columns") else None
+            memory = np.inf if data.shortcut else rows.free_memory()
+        names = list(x.columns) if data.shortcut and hasattr(x, "columns") else None
         spool = rows.collect(data, memory, names)
+    dense, family = data.last.dense, data.loss.family
+    chunks = list(spool) if data.half_dtype else []
     design = Design(
         spool,
-        intercept=data.head.use_bias,
+        intercept=dense.use_bias,
         center=not data.penalty.on_bias,
-        dtype=tf.as_dtype(data.head.variable_dtype).as_numpy_dtype,
+        dtype=np.float64 if dense.variable_dtype == "float64" else np.float32,
         feature_names=names,
         workers=workers,
-        affine=data.affine,
+        affine=(data.shortcut.factor, data.shortcut.offset) if data.shortcut else (1.0, 0.0),
     )
     # The solver divides by the sum of the weights, and Keras by what the reduction says.
     divisors = {"sum": 1.0, "mean_with_sample_weight": design.total_weight}
@@ -89,12 +90,17 @@ def solve(
             bar.set_postfix_str(f"objective {factor * value:.8g}", refresh=False)
             bar.update()
 
-        result = fit(design, data.loss.family, penalty, tol=tol, max_iter=max_iter, on_step=on_step)
-    solution = dataclasses.replace(result.solution, objective=factor * result.solution.objective)
-    if not (np.isfinite(result.kernel).all() and np.isfinite(result.bias).all()):
+        result = fit(design, family, penalty, tol=tol, max_iter=max_iter, on_step=on_step)
+    solution = result.solution
+    if data.half_dtype:
+        dtypes = [*data.last.dtypes, data.loss.dtype]
+        solution = precision.judge(result, chunks, family, dtypes, workers)
+    solution = dataclasses.replace(solution, objective=factor * solution.objective)
+    largest = tf.as_dtype(dense.variable_dtype).max
+    if not all((np.abs(weights) <= float(largest)).all() for weights in result[:2]):
         raise ValueError(solution.message)
-    solution.warn()  # First, as the caller may have turned warnings into errors.
-    _assign(data.head, result)
+    solution.warn()  # This comes first, as the caller may have turned warnings into errors.
+    _assign(dense, result)
     return solution
 
 
