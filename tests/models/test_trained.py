@@ -1,3 +1,5 @@
+import tracemalloc
+
 import keras
 import numpy as np
 import pandas as pd
@@ -70,3 +72,27 @@ def test_a_subclassed_model_may_assign_its_head_first():
             return self.head(self.body(x))
 
     assert models.predict_proba(Own(), np.ones((2, 5))).shape == (2, 3)
+
+
+def test_prediction_never_holds_all_the_scores():
+    model = models.logistic_regression(2, 100, multiclass="ovo")
+    x = np.random.default_rng(0).normal(size=(5000, 2))
+    tf.config.experimental.reset_memory_stats("CPU:0")
+    tracemalloc.start()
+    classes = models.predict_classes(model, x, batch_size=100)
+    peak = (
+        tracemalloc.get_traced_memory()[1] + tf.config.experimental.get_memory_info("CPU:0")["peak"]
+    )
+    tracemalloc.stop()
+    assert peak < 40e6  # All the scores would take 99 MB.
+    np.testing.assert_array_equal(classes[-50:], model.loss.family.classes(model(x[-50:])))
+
+
+def test_several_inputs_are_split_alike():
+    inputs = [keras.Input((1,), name="a"), keras.Input((2,), name="b")]
+    model = keras.Model(inputs, layers.LinearHead(families.Softmax(3))(keras.ops.hstack(inputs)))
+    x = [X[:, :1], X[:, 1:]]
+    expected = scipy.special.softmax(model(x), axis=1)
+    dataset = tf.data.Dataset.from_tensor_slices((tuple(x), np.zeros(20))).batch(9)
+    for data in (x, dataset):
+        np.testing.assert_allclose(models.predict_proba(model, data, 7), expected, rtol=1e-5)

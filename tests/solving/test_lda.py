@@ -75,4 +75,4 @@ def test_bad_arguments_are_refused(y, options, message):
 
 def test_too_many_features_are_refused():
     with pytest.raises(ValueError, match="at most 20,000"):
-        linear_discriminant_analysis(sparse.eye_array(2, 30_000), [0, 1])
+        linear_discriminant_analysis(sparse.csr_array(np.eye(2, 30_000)), [0, 1])

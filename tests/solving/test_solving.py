@@ -258,7 +258,10 @@ SPARSE = "sparse_categorical_crossentropy"
         (lambda: plain(SPARSE, 1, "softmax"), "binary loss"),
         (lambda: plain("hinge", after=[layers.LayerNormalization()]), "LayerNormalization"),
         (lambda: plain("hinge", kernel_constraint="non_neg"), "kernel_constraint` NonNeg"),
-        (lambda: plain("hinge", bias_regularizer=lambda b: b[0]), "bias_regularizer` <lambda>"),
+        (
+            lambda: plain("hinge", bias_regularizer=regularizers.Regularizer()),
+            "bias_regularizer` Reg",
+        ),
         (lambda: plain("hinge", activity_regularizer="l1"), "activity_regularizer"),
         (lambda: plain("hinge", lora_rank=1), "LoRA"),
         (lambda: plain("hinge", trainable=False), "trainable"),

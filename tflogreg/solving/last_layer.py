@@ -47,8 +47,21 @@ def find(model: keras.Model, x: Any) -> LastLayer:
         model(row, training=False)
     if listed := _from_layers(model):
         return listed
-    traced = TracedModel(model, row)
-    return LastLayer(traced.dense, traced.activations, traced.dtypes, None, traced.run)
+    try:
+        traced = TracedModel(model, row)
+        run = traced.run
+    except ValueError:
+        if not sparse.issparse(x):
+            raise
+        # A sparse product is many operations, which the trace doesn't read. A dense one is one.
+        traced = TracedModel(model, tf.sparse.to_dense(row))
+        run = partial(_run_densified, traced.run)
+    return LastLayer(traced.dense, traced.activations, traced.dtypes, None, run)
+
+
+def _run_densified(run: Callable, x: tf.SparseTensor) -> tuple[Any, Any]:
+    features, mask = run(tf.sparse.to_dense(x))
+    return tf.sparse.from_dense(features), mask
 
 
 def _from_layers(model: keras.Model) -> LastLayer | None:

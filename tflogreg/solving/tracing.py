@@ -29,8 +29,7 @@ class TracedModel:
 
     def __init__(self, model: keras.Model, example: Any) -> None:
         self._model = model
-        parts = tf.train.TrackableView(model).descendants()
-        self._layers = [part for part in parts if isinstance(part, keras.Layer)]
+        self._layers = model._flatten_layers()
         self._function = tf.function(self._trace, autograph=False, reduce_retracing=True)
         self._function.get_concrete_function(example)
 
@@ -71,6 +70,8 @@ class TracedModel:
 
     def _read_backwards(self, output: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """The features, and the kernel and any bias, of the product that gives `output`."""
+        if not isinstance(output, tf.Tensor):
+            raise ValueError(f"The model's output must be a dense tensor. Received: {output}")
         tensor, self.activations, self.dtypes = output, [], [output.dtype.name]
         while tensor.dtype.is_floating and tensor.op.type in (*_ACTIVATIONS, "Identity", "Cast"):
             if tensor.op.type in _ACTIVATIONS:
@@ -80,10 +81,15 @@ class TracedModel:
         biases = []
         if tensor.op.type in ("BiasAdd", "AddV2"):
             tensor, *biases = tensor.op.inputs
+        shape = None
+        if tensor.op.type == "Reshape" and tensor.shape[-1] == tensor.op.inputs[0].shape[-1]:
+            tensor, shape = tensor.op.inputs  # Keras multiplies sequences as one matrix.
         flags = {"MatMul": ("transpose_a", "transpose_b"), "BatchMatMulV2": ("adj_x", "adj_y")}
         if tensor.op.type not in flags or any(map(tensor.op.get_attr, flags[tensor.op.type])):
             self._refuse_ending(output)
         features, kernel = tensor.op.inputs
+        if shape is not None:
+            features = tf.reshape(features, tf.concat([shape[:-1], [kernel.shape[0]]], 0))
         return features, [_before_casts(weight) for weight in (kernel, *biases)]
 
     def _refuse_ending(self, output: tf.Tensor) -> NoReturn:
