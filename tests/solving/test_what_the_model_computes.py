@@ -19,7 +19,7 @@ from tflogreg.solvers import ConvergenceWarning
 _random = np.random.default_rng(0)
 X = _random.normal(size=(200, 4)).astype("float32")
 Y = (2 * X[:, 0] + _random.logistic(size=200) > 0).astype(int)
-YEARS = np.round(X * [5, 1, 1, 1]) + [2010, 0, 0, 0]
+YEARS = np.round(X * [5, 1, 1, 1]) + np.array([2010, 0, 0, 0])
 
 
 def compiled(*steps, loss=None):
@@ -72,6 +72,7 @@ def used_twice():
         (lambda: [layers.Dense(1), layers.Activation(None, activity_regularizer="l2")], "Activat"),
         (lambda: [penalises(lambda model, x, scores: tf.sigmoid(scores))], "add_loss.*Custom"),
         (lambda: [penalises(lambda model, x, scores: model.head.kernel)], "add_loss.*Custom"),
+        (lambda: [Custom(lambda model, x: model.head(x.numpy()))], "must run in a `tf.function`"),
         (lambda: [used_twice()], "second use"),
         (lambda: [Custom(lambda model, x: model.head(x + model.head(x)))], "second use"),
         (lambda: [Custom(lambda model, x: 2 * model.head(x))], "must be that of a `Dense`"),

@@ -31,7 +31,14 @@ class TracedModel:
         self._model = model
         self._layers = model._flatten_layers()
         self._function = tf.function(self._trace, autograph=False, reduce_retracing=True)
-        self._function.get_concrete_function(example)
+        try:
+            self._function.get_concrete_function(example)
+        except (AttributeError, TypeError, NotImplementedError) as error:
+            raise ValueError(
+                "To find the last layer of a subclassed or nested model, `solve` traces it, so it "
+                "must run in a `tf.function`. Otherwise, make its `Dense` layer the last of a "
+                f"`keras.Sequential`. Received: {type(model).__name__}, which raised {error!r}"
+            ) from error
 
     def run(self, x: Any) -> tuple[Any, Any]:
         """The input of the last layer, and the mask of the model's output or None."""
