@@ -17,7 +17,8 @@ class Standardize(keras.layers.Layer):
     """`(x - mean) / scale` for each feature, with the statistics that `adapt` finds.
 
     Unlike `keras.layers.Normalization`, it gives a constant feature scale 1, so a value never seen
-    in training isn't multiplied by ten million, and it keeps features of any small unit.
+    in training isn't multiplied by ten million. It also scales features in very small units
+    correctly, since it adds no epsilon to the variance.
 
     >>> layer = Standardize()
     >>> layer.adapt(np.array([[0.0, 5.0], [4.0, 5.0]]))
@@ -31,7 +32,10 @@ class Standardize(keras.layers.Layer):
         self.scale = self.add_weight(name="scale", shape=shape, initializer="ones", trainable=False)
 
     def adapt(self, data: Any) -> None:
-        """Takes the mean and standard deviation of an array or a batched dataset, in one pass."""
+        """Takes the mean and standard deviation of an array or a batched dataset, in one pass.
+
+        It warns if the layer's dtype is too narrow for a feature's offset.
+        """
         count = 0
         origin: Any = None
         mean: Any = 0.0

@@ -12,6 +12,7 @@ from scipy import sparse
 from tflogreg.layers.batches import as_array, split
 from tflogreg.layers.head import InDefaultPrecision
 from tflogreg.solvers.solution import Penalty
+from tflogreg.solving.loss_kinds import name_of
 from tflogreg.solving.tracing import TracedModel, refuse
 
 _ACTIVATION_LAYERS = (keras.layers.Activation, keras.layers.Softmax)
@@ -118,7 +119,7 @@ def _as_tensors(x: Any) -> Any:
 def _activation(layer: keras.Layer) -> str:
     if isinstance(layer, keras.layers.Softmax):
         return "softmax" if layer.axis == -1 else f"softmax along axis {layer.axis}"
-    name = _name(layer.activation)
+    name = name_of(layer.activation)
     return name if layer.activation is getattr(keras.activations, name, None) else f"custom {name}"
 
 
@@ -135,16 +136,12 @@ def penalty_of(dense: keras.layers.Dense) -> Penalty:
         # Keras trains by the variable's settings, not by the layer's attributes.
         weight = getattr(dense, name)
         if weight.constraint:
-            refuse(dense, f"the `{name}_constraint` {_name(weight.constraint)}")
+            refuse(dense, f"the `{name}_constraint` {name_of(weight.constraint)}")
         regularizer = weight.regularizer
         if isinstance(regularizer, InDefaultPrecision):
             regularizer = regularizer.regularizer
         known = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
         if regularizer is not None and type(regularizer) not in known:
-            refuse(dense, f"the `{name}_regularizer` {_name(regularizer)}, only L1, L2 and L1L2")
+            refuse(dense, f"the `{name}_regularizer` {name_of(regularizer)}, only L1, L2 and L1L2")
         factors += [float(getattr(regularizer, norm, 0.0)) for norm in ("l1", "l2")]
     return Penalty(*factors)
-
-
-def _name(thing: Any) -> str:
-    return getattr(thing, "__name__", type(thing).__name__)
