@@ -1,93 +1,117 @@
-"""What the estimators share: reading a table, keeping a fit, and predicting from it."""
+"""What the estimators share: keeping a fit, and predicting from it."""
 
+import functools
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
-import keras
 import numpy as np
-import tensorflow as tf
-from scipy import sparse
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, column_or_1d, get_tags
-from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tflogreg import arguments, families, models, solvers
-from tflogreg.families import predictions
+from tflogreg import arguments, families, solvers
+from tflogreg.estimators import fitting, inputs, scoring, training
+from tflogreg.estimators.coding import check_complete, check_finite
+from tflogreg.estimators.training import Features, TrainingData
 
+if TYPE_CHECKING:
+    import keras
 
-class ConvergenceWarning(solvers.ConvergenceWarning, exceptions.ConvergenceWarning):
-    """The coefficients are not the optimum. Filters for either library's warning catch it."""
-
-
-class Table(NamedTuple):
-    """Validated training data.
-
-    `labels` are `y` as indices into `classes_`, and `weights` include the class weights.
-    """
-
-    x: Any
-    y: np.ndarray
-    labels: np.ndarray
-    sample_weight: np.ndarray
-    weights: np.ndarray
-    names: list[str] | None
+_BLOCK_SCORES = 2**15  # Predictions are made on blocks of rows whose scores stay in the cache.
+_BLOCK_FEATURES = 2**21  # This bounds the copy that a block of another dtype needs.
+_ROWS_FOR_SIZES = 8
+_NOTICEABLE_SCORE = 0.01
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
-    """A fitted family with its coefficients. Subclasses find them, in `_fit`."""
+    """A family with its coefficients, which a subclass finds in `_fit`."""
 
     dtype: Any
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits the model. A weight of 3 equals three copies of a row."""
-        with self._unchanged_on_failure():
-            self._fit(self._read(X, y, sample_weight))
-        return self
+    # A pickle of version 0.1 holds none of these.
+    formula: str | None = None
+    _features = Features()
+    _event_sign = 1
+    _term_size = 0.0
 
-    def _fit(self, table: Table) -> None:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fits the model. A weight of 3 equals three copies of a row.
+
+        `y` and `sample_weight` are arrays or the names of columns of `X`. A formula may name `y`.
+        """
+        return self._read_and_fit(X, y=y, sample_weight=sample_weight)
+
+    def _fit(self, data: TrainingData) -> None:
         raise NotImplementedError
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """The scores of the classes: the largest is the predicted one's.
+    def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """The scores of the classes, of which the predicted class has the largest.
 
         For two classes or multi-label they are measured from the link's threshold, so they are
         positive exactly where the prediction is. One-vs-one gives votes, with a small tie-breaker.
         """
-        scores, family = self._scores(X), self.family_
-        if isinstance(family, families.OneVsOne):
-            return family.decision_values(scores).numpy()
-        if isinstance(family, families.TwoClass | families.MultiLabel):
-            scores = scores - family.loss.threshold
-        return scores.numpy()[:, 0] if isinstance(family, families.TwoClass) else scores.numpy()
+        rows = self._inputs(X, offset)
+        return rows.aligned(self._map_scores(self.family_.decision_values, rows))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each row's class or, for multi-label, its 0/1 labels."""
-        scores = self._scores(X)
-        indices = self.family_.classes(scores).numpy()
-        if isinstance(self.family_, families.MultiLabel):
-            return indices.astype(self._label_dtype)
-        return self.classes_[indices]
+        rows = self._inputs(X, offset)
+        if rows.rows is not None:
+            advice = "Such a row has no class: drop it, or use `predict_proba`, which gives NaN."
+            check_complete(rows.columns, advice)
+        return self._labels(rows)
 
-    def to_keras(self) -> keras.Model:
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> float:
+        """The accuracy. With a formula, `X` may hold `y`, and incomplete rows are left out."""
+        held_out = scoring.read(self, X, y, sample_weight, offset, trials)
+        return scoring.accuracy(self._labels(held_out.inputs), held_out.y, held_out.weights)
+
+    def encode(self, X: Any) -> Any:
+        """The matrix of features that `coef_` multiplies, and that `to_keras()` models take."""
+        rows = self._inputs(X, 0.0 if "offset" in self._features.given else None)
+        check_complete(rows.columns, "Drop or fill those rows.")
+        return rows.x
+
+    def to_keras(self) -> "keras.Model":
         """A compiled Keras model with these coefficients and penalties, in the fit's dtype.
 
-        Its classes are indices into `classes_`.
+        It takes the features that `encode` gives, and its classes are indices into `classes_`.
         """
         check_is_fitted(self)
+        if "offset" in self._features.given:
+            raise ValueError(
+                "A Keras model has no input for an offset, so its predictions would differ from "
+                "this fit's. Fit without `offset`, or use the estimator's own `predict`."
+            )
+        from tflogreg import models
+
         model = models.linear_classifier(
-            self.n_features_in_,
+            self.coef_.shape[1],
             self.family_,
             l1=self._penalty.l1,
             l2=self._penalty.l2,
             dtype=self.coef_.dtype.name,
         )
         models.head_of(model).set_weights([self.coef_.T, self.intercept_])
+        error = max(self._term_size, np.abs(self.intercept_).max()) * np.finfo(np.float32).eps
+        if self.coef_.dtype == np.float64 and error > _NOTICEABLE_SCORE:
+            warnings.warn(
+                "Keras's `predict`, `evaluate` and `fit` round float64 arrays to float32, which "
+                f"moves this model's scores by up to {error:.2g}. Centre the features before "
+                'fitting, or call `keras.config.set_floatx("float64")` first.',
+                stacklevel=2,
+            )
         return model
 
     def __sklearn_tags__(self) -> Tags:
@@ -95,62 +119,50 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    @contextmanager
-    def _unchanged_on_failure(self) -> Iterator[None]:
+    def _read_and_fit(self, X: Any, **per_row: Any) -> Self:
+        """Fits, or else leaves the previous fit whole."""
         before = dict(vars(self))
         try:
-            yield
+            data = training.read(self, X, per_row)
+            self._describe(data)
+            self._fit(data)
+            sample = abs(data.x[:_ROWS_FOR_SIZES].astype(np.float64))
+            self._term_size = float((sample @ np.abs(self.coef_.T)).max())
         except BaseException:
             self.__dict__ = before
             raise
+        return self
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Table:
-        """Validates the data, and sets `classes_` and the features' number and names."""
-        takes_multilabel = get_tags(self).classifier_tags.multi_label
-        # The design finds NaN faster, and names its row and column.
-        x, y = validate_data(
-            self, X, y, accept_sparse="csr", ensure_all_finite=False, multi_output=takes_multilabel
-        )
-        y = y.toarray() if sparse.issparse(y) else y
-        if y.ndim == 2 and y.shape[1] == 1:
-            y = column_or_1d(y, warn=True)
-        check_classification_targets(y)
-        sample_weight = _check_sample_weight(
-            sample_weight, x, dtype=np.float64, ensure_non_negative=True
-        )
-        # Not `feature_names_in_`, which scikit-learn sets only if the names are strings.
-        names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-        class_weight = getattr(self, "class_weight", None)
-        if y.ndim == 2:
-            _check_multilabel(y, class_weight)
-            self.classes_, self._label_dtype = np.arange(y.shape[1]), y.dtype
-            return Table(x, y, y.astype(np.float64), sample_weight, sample_weight, names)
+    def _describe(self, data: TrainingData) -> None:
+        """Sets the attributes that describe the classes and the features."""
+        self.classes_, self._label_dtype = data.classes, data.labels.dtype
+        self._features, self._event_sign = data.features, data.event_sign
+        columns = data.features.columns
+        self.n_features_in_ = data.x.shape[1] if columns is None else len(columns)
+        self.__dict__.pop("feature_names_in_", None)
+        if columns and all(type(name) is str for name in columns):
+            self.feature_names_in_ = np.array(columns, object)
+        elif columns:  # scikit-learn has rules for other names.
+            validate_data(self, inputs.empty_frame(columns), skip_check_array=True)
 
-        classes, labels = np.unique(y, return_inverse=True)
-        weights = sample_weight
-        if class_weight is not None:
-            weights = weights * _class_weights(class_weight, classes, labels, weights)[labels]
-        # Rows of weight 0 are as good as absent, and so is a class that has no others.
-        present = np.bincount(labels, weights) != 0
-        self.classes_ = classes[present]
-        if len(self.classes_) < 2:
-            raise ValueError(
-                "`y` must hold at least two classes in rows of positive weight. "
-                f"Received: {len(self.classes_)} class, {self.classes_.tolist()}"
-            )
-        return Table(x, y, (np.cumsum(present) - 1)[labels], sample_weight, weights, names)
+    @property
+    def coef_names_(self) -> list[str]:
+        """The name of each column of `coef_`."""
+        check_is_fitted(self)
+        return self._names()
 
-    def _design(self, table: Table) -> solvers.Design:
+    def _names(self) -> list[str]:
+        if self._features.coding is not None:
+            return list(self._features.coding.names)
+        names = self._features.columns or getattr(self, "feature_names_in_", None)
+        if names is None:
+            return [f"x{i}" for i in range(self.n_features_in_)]
+        return [str(name) for name in names]
+
+    def _dtype(self) -> str | None:
         dtype = None if self.dtype is None else np.dtype(self.dtype).name
         arguments.choice("dtype", dtype, (None, "float32", "float64"))
-        return solvers.Design.from_arrays(
-            table.x,
-            table.labels,
-            table.weights,
-            intercept=bool(getattr(self, "fit_intercept", True)),
-            dtype=dtype,
-            feature_names=table.names,
-        )
+        return dtype
 
     def _keep(
         self,
@@ -162,11 +174,56 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.family_, self._penalty = family, penalty
         self.coef_, self.intercept_ = np.ascontiguousarray(kernel.T), bias
 
-    def _scores(self, X: Any) -> tf.Tensor:
-        check_is_fitted(self)
-        x = validate_data(self, X, accept_sparse="csr", reset=False)
-        scores = np.asarray(x @ self.coef_.T + self.intercept_)
-        return tf.constant(scores if scores.dtype == np.float32 else scores.astype(np.float64))
+    def _inputs(self, X: Any, offset: Any) -> inputs.Inputs:
+        if "coef_" not in vars(self):
+            check_is_fitted(self, "coef_")
+        return inputs.read(self, self._features, X, offset)
+
+    def _labels(self, rows: inputs.Inputs) -> np.ndarray:
+        indices = self._map_scores(self.family_.classes, rows)
+        if self.family_.multilabel:
+            return indices.astype(self._label_dtype)
+        return self.classes_.take(indices)
+
+    def _map_scores(
+        self, function: Callable[[np.ndarray], np.ndarray], rows: inputs.Inputs
+    ) -> np.ndarray:
+        """`function` of the scores, in blocks of rows so that only its result takes memory."""
+        x, (num_scores, num_features) = rows.x, self.coef_.shape
+        size = _BLOCK_SCORES // num_scores
+        if isinstance(x, np.ndarray):
+            size = min(size, _BLOCK_FEATURES // max(num_features, 1))
+        # A block must have enough rows to pay for reading the coefficients.
+        size = max(size, 64)
+        # SciPy would otherwise make this copy for every block.
+        kernel = self.coef_.T if isinstance(x, np.ndarray) else np.ascontiguousarray(self.coef_.T)
+        if x.shape[0] <= size:
+            return function(self._scores(x, kernel, rows.offset, x))
+        result = None
+        for start in range(0, x.shape[0], size):
+            block = slice(start, start + size)
+            offset = None if rows.offset is None else rows.offset[block]
+            values = function(self._scores(x[block], kernel, offset, x))
+            if result is None:
+                result = np.empty((x.shape[0], *values.shape[1:]), values.dtype)
+            result[block] = values
+        assert result is not None
+        return result
+
+    def _scores(self, block: Any, kernel: np.ndarray, offset: Any, x: Any) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            scores = block @ kernel
+            scores += self.intercept_
+            # A NaN or an infinity in a row reaches its scores, which are far fewer to check.
+            if not np.isfinite(scores.sum()):
+                check_finite(x, self._names() if self._features.columns else None)
+        if offset is not None:
+            scores += self._event_sign * offset[:, None]
+        return scores
+
+
+class ConvergenceWarning(solvers.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """The coefficients are not the optimum. Filters for either library's warning catch it."""
 
 
 class Iterative(LinearClassifier):
@@ -175,20 +232,33 @@ class Iterative(LinearClassifier):
     tol: float | None
     max_iter: int | None
 
+    @property
+    def penalty(self) -> str | None:
+        """The kind of penalty. Where it is "l1", `SelectFromModel` keeps every non-zero."""
+        l1, l2 = self._penalty_weights()
+        return "l1" if l1 else "l2" if l2 else None
+
+    def _penalty_weights(self) -> tuple[Any, Any]:
+        return self.l1, self.l2
+
     def _solve(
         self,
-        design: solvers.Design,
+        data: TrainingData,
         family: families.Family,
         penalty: solvers.Penalty,
         start: solvers.Fit | None = None,
+    ) -> solvers.Fit:
+        limits = {"tol": self.tol, "max_iter": self.max_iter}
+        (fit,) = fitting.fit_path(data, family, [penalty], self._dtype(), start, **limits)
+        return fit
+
+    def _keep_fit(
+        self, family: families.Family, penalty: solvers.Penalty, fit: solvers.Fit
     ) -> None:
-        kernel, bias, self.solution_ = solvers.fit(
-            design, family, penalty, tol=self.tol, max_iter=self.max_iter, start=start
-        )
-        self._keep(family, penalty, kernel, bias)
-        self.n_iter_ = self.solution_.iterations
-        if not self.solution_.converged:
-            warnings.warn(self.solution_.message, ConvergenceWarning, stacklevel=4)
+        self._keep(family, penalty, fit.kernel, fit.bias)
+        self.solution_, self.n_iter_ = fit.solution, fit.solution.iterations
+        if not fit.solution.converged:
+            warnings.warn(fit.solution.message, ConvergenceWarning, stacklevel=5)
 
 
 def _has_probabilities(estimator: Any) -> bool:
@@ -201,45 +271,19 @@ class Probabilistic(LinearClassifier):
     """An estimator whose scores stand for probabilities."""
 
     @available_if(_has_probabilities)
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each row's probability of each of `classes_` or, for multi-label, of each label."""
-        scores = self._scores(X)
-        return predictions.probabilities(self.family_, scores).numpy()
+        rows = self._inputs(X, offset)
+        probabilities = functools.partial(families.predictions.probabilities, self.family_)
+        return rows.aligned(self._map_scores(probabilities, rows))
 
     @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Their logarithms, exact where a probability rounds to 0 or 1."""
-        scores = self._scores(X)
-        return self.family_.log_probabilities(scores).numpy()
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """The logarithms of the probabilities, which stay exact where those round to 0 or 1."""
+        rows = self._inputs(X, offset)
+        return rows.aligned(self._map_scores(self.family_.log_probabilities, rows))
 
 
 def penalty_of(l1: Any, l2: Any) -> solvers.Penalty:
     """The penalty that a user's two numbers stand for."""
     return solvers.Penalty(arguments.penalty("l1", l1), arguments.penalty("l2", l2))
-
-
-def _check_multilabel(y: np.ndarray, class_weight: Any) -> None:
-    if type_of_target(y) != "multilabel-indicator" or not np.isin(y, (0, 1)).all():
-        raise ValueError(
-            "A `y` with several columns is multi-label, and must hold only 0 and 1. "
-            f"Received: the values {np.unique(y)[:5].tolist()}"
-        )
-    if class_weight is not None:
-        raise ValueError(
-            "`class_weight` weighs a row by its one class, so it can't apply to a multi-label "
-            f"`y`. Use `sample_weight`. Received: {class_weight=}"
-        )
-
-
-def _class_weights(
-    class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    present = np.bincount(labels, weights) > 0
-    rows = present[labels]
-    by_class = np.zeros(len(classes))
-    by_class[present] = compute_class_weight(
-        class_weight, classes=classes[present], y=classes[labels[rows]], sample_weight=weights[rows]
-    )
-    if not (np.isfinite(by_class) & (by_class >= 0)).all():
-        raise ValueError(f"`class_weight` must be finite and at least 0. Received: {class_weight}")
-    return by_class

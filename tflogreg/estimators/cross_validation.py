@@ -1,46 +1,60 @@
 """Logistic regression whose penalty is chosen by cross-validation."""
 
-import copy
+import dataclasses
 import numbers
 import warnings
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
+import pandas as pd
+from scipy import sparse
+from sklearn.model_selection import KFold, PredefinedSplit, check_cv
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from tflogreg import arguments, families, solvers
-from tflogreg.estimators.base import ConvergenceWarning, Table
+from tflogreg.estimators import fitting, scoring
+from tflogreg.estimators.base import ConvergenceWarning
+from tflogreg.estimators.coding import check_finite
+from tflogreg.estimators.inputs import Inputs
 from tflogreg.estimators.logistic import Logistic
+from tflogreg.estimators.training import TrainingData
 
-_FOLD_TOL = 1e-6  # Closer to the optimum than this, held-out scores no longer move.
+_FOLD_TOL = 1e-6  # Held-out scores no longer move when a fit is closer to the optimum than this.
+_NEGLIGIBLE = 1e-4  # A penalty of this size on a standardised feature hardly shrinks it.
+_SMALLEST_GAIN = 1e-7  # The range stops growing when the mean score gains less than this.
+_MOST_ADDED = 12  # The most strengths to add at an end, each ten times the last or a tenth of it.
+_BLOCK_ENTRIES = 2**20
 
 
 class LogisticRegressionCV(Logistic):
-    """Scores a path of penalties on held-out folds, then fits the best one to all the rows.
+    """Scores a path of penalties on held-out folds, and then fits the best one to all the rows.
 
     A strength `s` stands for `l1 = s·l1_ratio` and `l2 = s·(1 - l1_ratio)`. Each fold's path runs
-    from the strongest to the weakest, every fit starting from the last. Of equal scores, the
-    strongest penalty wins. The other arguments are `LogisticRegression`'s.
+    from the strongest to the weakest, and every fit starts from the last. Ties go to the stronger
+    penalty. The arguments not listed here are those of `LogisticRegression`.
 
     Args:
-        penalties: the strengths, or how many to spread over a range that suits the features.
-        l1_ratio: 0 for L2, 1 for L1, and between them for the elastic net.
-        cv: a number of stratified folds, a scikit-learn splitter, or (train, test) index pairs.
-        scoring: a scikit-learn scorer or its name; by default accuracy.
+        penalties: The strengths, or how many to spread over a range that suits the features. That
+            range is extended for as long as the best strength is at one of its ends.
+        l1_ratio: 0 for L2, 1 for L1, and a number between them for the elastic net.
+        cv: A number of stratified folds, a scikit-learn splitter, or (train, test) index pairs.
+        scoring: A scikit-learn scorer or its name. By default folds are scored by log loss.
 
     Attributes:
-        penalties_: the strengths, strongest first.
-        scores_: the held-out scores, of shape (folds, penalties).
-        coef_paths_: each fold's coefficients, of shape (folds, penalties, *coef_.shape).
-        intercept_paths_: likewise its intercepts.
-        l1_: the chosen L1 penalty.
-        l2_: the chosen L2 penalty.
+        penalties_: The strengths, strongest first.
+        scores_: The held-out scores, of shape (folds, penalties).
+        coef_paths_: Each fold's coefficients, of shape (folds, penalties, *coef_.shape).
+        intercept_paths_: Each fold's intercepts, likewise.
+        l1_: The chosen L1 penalty.
+        l2_: The chosen L2 penalty.
 
     >>> from sklearn.datasets import load_iris
     >>> LogisticRegressionCV([1.0, 1e-3], cv=3).fit(*load_iris(return_X_y=True)).l2_
     0.001
     """
+
+    # With metadata routing, `groups` reaches the splitter without a call of `set_fit_request`.
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"groups": True}
 
     def __init__(
         self,
@@ -49,10 +63,11 @@ class LogisticRegressionCV(Logistic):
         l1_ratio: float = 0.0,
         cv: Any = 5,
         scoring: Any = None,
-        link: str = "logit",
+        link: str | families.Link = "logit",
         multiclass: str = "multinomial",
         fit_intercept: bool = True,
         class_weight: Any = None,
+        formula: str | None = None,
         tol: float | None = None,
         max_iter: int | None = None,
         dtype: Any = None,
@@ -65,107 +80,189 @@ class LogisticRegressionCV(Logistic):
         self.multiclass = multiclass
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.formula = formula
         self.tol = tol
         self.max_iter = max_iter
         self.dtype = dtype
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fits the model. Weights go to the scorer too, and `groups` to the splitter."""
-        with self._unchanged_on_failure():
-            self._fit(self._read(X, y, sample_weight), groups)
-        return self
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        cluster: Any = None,
+    ) -> Self:
+        """Fits as `LogisticRegression` does. The scorer gets the weights, the splitter `groups`."""
+        if cluster is not None:
+            raise ValueError(
+                "`cluster` is for standard errors, which a penalised fit doesn't have. To keep "
+                "each cluster within one fold, pass it as `groups`, with cv=GroupKFold()."
+            )
+        return self._read_and_fit(
+            X, y=y, sample_weight=sample_weight, groups=groups, offset=offset, trials=trials
+        )
 
-    def _fit(self, table: Table, groups: Any = None) -> None:
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> float:
+        """The score that `scoring` gives or, if there is none, the accuracy."""
+        if self.scoring in (None, "accuracy"):
+            return super().score(X, y, sample_weight, offset=offset, trials=trials)
+        rows, labels, weights = scoring.read(self, X, y, sample_weight, offset, trials)
+        check_finite(rows.x, self.coef_names_)
+        if labels.ndim == 1:
+            y, labels = labels, pd.Index(self.classes_).get_indexer(labels)
+            if (labels < 0).any():
+                raise ValueError(
+                    f"`y` must hold the classes of the fit, {self.classes_.tolist()}. "
+                    f"Received: {y[labels < 0].tolist()[0]!r}"
+                )
+        fit = solvers.Fit(self.coef_.T, self.intercept_, self.solution_)
+        return float(scoring.score_fits(self, self.family_, [fit], rows, labels, weights)[0])
+
+    def _penalty_weights(self) -> tuple[Any, Any]:
+        return self.l1_ratio, self.l1_ratio != 1
+
+    def _fit(self, data: TrainingData) -> None:
         if not (isinstance(self.l1_ratio, numbers.Real) and 0 <= self.l1_ratio <= 1):
             raise ValueError(f"`l1_ratio` must be from 0 to 1. Received: {self.l1_ratio!r}")
         if isinstance(self.scoring, list | tuple | set | dict):
             raise ValueError(f"`scoring` must be one scorer. Received: {self.scoring!r}")
-        family, design = self._family(table), self._design(table)
-        scorer = check_scoring(self, self.scoring)
-        splits = list(check_cv(self.cv, table.y, classifier=True).split(table.x, table.y, groups))
-        self.penalties_ = self._strengths(design)
-        path = [
-            solvers.Penalty(s * self.l1_ratio, s * (1 - self.l1_ratio))
-            for s in self.penalties_.tolist()
-        ]
-        folds, scores = [], []
-        for train, test in splits:
-            folds.append(self._fit_fold(table, train, family, path))
-            scores.append(self._score_fold(table, test, family, folds[-1], scorer))
-        self.scores_ = np.array(scores, np.float64)
-        if not splits or np.isnan(means := self.scores_.mean(0)).all():
-            raise ValueError(
-                "No penalty has a score on every fold. Use a `cv` whose test folds suit `scoring`, "
-                f"such as stratified ones. Received: cv={self.cv!r}, scoring={self.scoring!r}"
-            )
+        check_finite(data.x, data.names)
+        family, splits = self._family(data), self._splits(data)
+        is_listed = np.ndim(self.penalties) == 1 and len(self.penalties) > 0
+        if is_listed:
+            strengths = sorted(arguments.penalty("penalties", s) for s in self.penalties)[::-1]
+        else:
+            strengths = self._range(data, arguments.whole_number("penalties", self.penalties, 1))
+        folds, scores = self._try(data, family, splits, strengths, [None] * len(splits))
+        for _ in range(0 if is_listed else _MOST_ADDED):
+            end = _improving_end(self._means(scores))
+            if end is None:
+                break
+            added = strengths[end] * (0.1 if end else 10.0)
+            fits, column = self._try(data, family, splits, [added], [fold[end] for fold in folds])
+            place = len(strengths) if end else 0
+            strengths.insert(place, added)
+            scores = np.insert(scores, place, column[:, 0], 1)
+            for fold, (fit,) in zip(folds, fits, strict=True):
+                fold.insert(place, fit)
+        best = _best(self._means(scores))
+        self.penalties_, self.scores_ = np.array(strengths), scores
         self.coef_paths_ = np.array([[fit.kernel.T for fit in fold] for fold in folds])
         self.intercept_paths_ = np.array([[fit.bias for fit in fold] for fold in folds])
         _warn_of_failures(folds)
-        best = int(np.argmax(means >= np.nanmax(means) - 1e-12 * abs(np.nanmax(means))))
-        self.l1_, self.l2_ = path[best].l1, path[best].l2
-        start = folds[0][best]._replace(
-            kernel=self.coef_paths_[:, best].mean(0).T, bias=self.intercept_paths_[:, best].mean(0)
-        )
-        self._solve(design, family, path[best], start)
+        penalty = self._penalty_at(strengths[best])
+        self.l1_, self.l2_ = penalty.l1, penalty.l2
+        # The fold with the smallest intercepts is one that had every class, if any did.
+        start = folds[np.abs(self.intercept_paths_[:, best]).max(1).argmin()][best]
+        self._keep_fit(family, penalty, self._solve(data, family, penalty, start))
 
-    def _strengths(self, design: solvers.Design) -> np.ndarray:
-        if np.ndim(self.penalties) == 1 and len(self.penalties):
-            return np.sort([arguments.penalty("penalties", s) for s in self.penalties])[::-1]
-        count = arguments.whole_number("penalties", self.penalties, 1)
-        # From where the widest feature is crushed to where a typical one is all but free.
-        spreads = _spreads(design)
-        widest, typical = spreads[-1], spreads[(len(spreads) - 1) // 2]
-        if self.l1_ratio:
-            return np.geomspace(0.5 * widest / max(self.l1_ratio, 0.05), 1e-4 * typical, count)
-        return np.geomspace(widest**2, 1e-6 * typical**2, count)
+    def _penalty_at(self, strength: float) -> solvers.Penalty:
+        return solvers.Penalty(strength * self.l1_ratio, strength * (1 - self.l1_ratio))
 
-    def _fit_fold(
-        self, table: Table, train: Any, family: families.Family, path: list[solvers.Penalty]
-    ) -> list[solvers.Fit]:
-        count = len(table.weights)
-        weights = table.weights * np.bincount(np.arange(count)[train], minlength=count)
-        if table.labels.ndim == 1:
-            missing = np.setdiff1d(np.arange(len(self.classes_)), table.labels[weights > 0])
-            if missing.size:
-                raise ValueError(
-                    "Every training fold needs rows of every class. Use a stratified `cv`, and "
-                    "merge or drop classes that have a single row. Received: a fold without the "
-                    f"class {self.classes_[missing].tolist()[0]!r}"
-                )
-        design = self._design(table._replace(weights=weights))
-        tol = self.tol or _FOLD_TOL
-        return list(solvers.fit_path(design, family, path, tol=tol, max_iter=self.max_iter))
+    def _splits(self, data: TrainingData) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The positions in `data` of each fold's training rows and test rows."""
+        cv, y, num_rows = self.cv, data.labels, len(data.labels)
+        is_number = cv is None or isinstance(cv, numbers.Integral)
+        if data.trials is not None and is_number:
+            # Rows of counts have no class to stratify by, and are often sorted by dose or age.
+            cv = KFold(5 if cv is None else cv, shuffle=True, random_state=0)
+        elif data.trials is None and y.ndim == 1 and not is_number:
+            y = data.classes[y]
+        splits = check_cv(cv, y, classifier=True).split(data.x, y, data.groups)
+        is_by_position = isinstance(cv, PredefinedSplit) or not (is_number or hasattr(cv, "split"))
+        if data.rows is None or not is_by_position:
+            return [(np.arange(num_rows)[a], np.arange(num_rows)[b]) for a, b in splits]
+        # The user's indices count the rows of `X` that were left out, too.
+        positions = np.full(data.num_given, -1)
+        positions[data.rows] = np.arange(num_rows)
+        kept = ((positions[train], positions[test]) for train, test in splits)
+        return [(train[train >= 0], test[test >= 0]) for train, test in kept]
 
-    def _score_fold(
-        self, table: Table, test: Any, family: families.Family, fits: list[solvers.Fit], scorer: Any
-    ) -> list[float]:
-        test = np.arange(len(table.weights))[test]
-        # Leaves out the rows of weight 0, and those of a class whose `class_weight` is.
-        test = test[table.weights[test] > 0]
-        x, y, weights = table.x[test], table.y[test], table.sample_weight[test]
-        options = {"sample_weight": weights} if (weights != 1).any() else {}
-        candidate = copy.copy(self)
-        candidate.__dict__.pop("feature_names_in_", None)  # The validated rows have none.
-        scores = []
-        for kernel, bias, _ in fits:
-            candidate._keep(family, solvers.Penalty(), kernel, bias)
-            scores.append(scorer(candidate, x, y, **options))
-        return scores
+    def _range(self, data: TrainingData, count: int) -> list[float]:
+        """Strengths from one that crushes the widest feature to one that frees the narrowest."""
+        spreads = _spreads(data.x, data.sample_weight)
+        widest, narrowest, ratio = spreads.max(), spreads.min(), self.l1_ratio
+        # A coefficient is inversely proportional to its feature's spread.
+        l1_weakest = _NEGLIGIBLE * narrowest / ratio if ratio else np.inf
+        l2_weakest = _NEGLIGIBLE * narrowest**2 / (1 - ratio) if ratio < 1 else np.inf
+        strongest = 0.5 * widest / max(ratio, 0.05) if ratio else widest**2
+        weakest = min(l1_weakest, l2_weakest, _NEGLIGIBLE * strongest * 2)
+        return np.geomspace(strongest, weakest, count).tolist()
+
+    def _try(
+        self,
+        data: TrainingData,
+        family: families.Family,
+        splits: list[tuple[np.ndarray, np.ndarray]],
+        strengths: list[float],
+        starts: list[Any],
+    ) -> tuple[list[list[solvers.Fit]], np.ndarray]:
+        """Each fold's fits at these strengths, and their scores."""
+        path, dtype = [self._penalty_at(strength) for strength in strengths], self._dtype()
+        limits = {"tol": self.tol or _FOLD_TOL, "max_iter": self.max_iter}
+        folds, scores = [], []
+        for (train, test), start in zip(splits, starts, strict=True):
+            # The solver copies the rows that have weight, so this saves a second copy.
+            weights = data.sample_weight * np.bincount(train, minlength=len(data.labels))
+            fold = dataclasses.replace(data, sample_weight=weights)
+            folds.append(list(fitting.fit_path(fold, family, path, dtype, start, **limits)))
+            held_out = data.take(test[data.sample_weight[test] > 0]).ungrouped()
+            rows, labels = Inputs(held_out.x, held_out.offset), held_out.labels
+            scores.append(
+                scoring.score_fits(self, family, folds[-1], rows, labels, held_out.sample_weight)
+            )
+        return folds, np.array(scores, np.float64).reshape(len(splits), len(path))
+
+    def _means(self, scores: np.ndarray) -> np.ndarray:
+        """Each strength's mean score, over the folds on which the metric is defined."""
+        scores = scores[~np.isnan(scores).all(1)]
+        if not len(scores) or np.isnan(means := scores.mean(0)).all():
+            raise ValueError(
+                "No penalty has a score on the test folds. Use a `cv` whose folds suit `scoring`, "
+                f"such as stratified ones. Received: cv={self.cv!r}, scoring={self.scoring!r}"
+            )
+        return means
 
 
-def _spreads(design: solvers.Design) -> np.ndarray:
-    """The standard deviations of the features that vary, in rising order."""
+def _best(means: np.ndarray) -> int:
+    """The position of the strongest penalty whose score is the best, but for rounding."""
+    top = np.nanmax(means)
+    return int(np.argmax(means >= top - 1e-12 * abs(top)))
 
-    def moments(block: Any) -> tuple[np.ndarray, np.ndarray]:
-        shares = block.weights[:, None] / design.total_weight
-        return block.sums(shares)[0], block.square_sums(shares)[0]
 
-    means, squares = (sums[: design.num_features] for sums in design.total(moments))
-    variances = squares - means**2
-    varies = variances > 1e-6 * squares
-    return (
-        np.sort(np.sqrt(variances[varies]) * design.scale[varies]) if varies.any() else np.ones(1)
-    )
+def _improving_end(means: np.ndarray) -> int | None:
+    """0 or -1 if the score is best, and still rising, at that end of the range."""
+    if len(means) == 1:
+        return -1
+    best = _best(means)
+    if best == 0 and means[0] - means[1] > _SMALLEST_GAIN:
+        return 0
+    return -1 if best == len(means) - 1 and means[-1] - means[-2] > _SMALLEST_GAIN else None
+
+
+def _spreads(x: Any, weights: np.ndarray) -> np.ndarray:
+    """The standard deviations of the features that vary."""
+    if sparse.issparse(x):
+        means, variances = mean_variance_axis(x.astype(np.float64), 0, weights)
+    else:
+        shares, size = weights / weights.sum(), max(_BLOCK_ENTRIES // max(x.shape[1], 1), 1)
+        blocks = [slice(start, start + size) for start in range(0, len(x), size)]
+        means = sum(shares[block] @ x[block] for block in blocks)
+        variances = sum(shares[block] @ np.square(x[block] - means) for block in blocks)
+    varies = variances > 1e-22 * means**2  # Below this, a variance is the mean's rounding error.
+    return np.sqrt(variances[varies]) if varies.any() else np.ones(1)
 
 
 def _warn_of_failures(folds: list[list[solvers.Fit]]) -> None:
@@ -174,5 +271,5 @@ def _warn_of_failures(folds: list[list[solvers.Fit]]) -> None:
         warnings.warn(
             f"{len(failures)} of the folds' fits didn't converge. The first: {failures[0].message}",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -3,8 +3,10 @@
 from typing import Any
 
 from tflogreg import solvers
-from tflogreg.estimators.base import Probabilistic, Table
-from tflogreg.solvers.lda import Discriminant, Shrinkage, check_shrinkage
+from tflogreg.estimators import fitting
+from tflogreg.estimators.base import Probabilistic
+from tflogreg.estimators.training import TrainingData
+from tflogreg.solvers.lda import check_shrinkage
 
 
 class LinearDiscriminantAnalysis(Probabilistic):
@@ -12,12 +14,13 @@ class LinearDiscriminantAnalysis(Probabilistic):
 
     Args:
         shrinkage: `None`, a share from 0 to 1, or `"auto"` for Ledoit-Wolf.
-        priors: the probability of each of `classes_`. By default, its share of the weight.
-        dtype: that of the coefficients. By default float32 for float32 features, else float64.
+        priors: The probability of each of `classes_`. By default it is its share of the weight.
+        formula: As in `LogisticRegression`.
+        dtype: As in `LogisticRegression`.
 
     Attributes:
-        means_: each class's mean row.
-        shrinkage_: the share that was used.
+        means_: The mean row of each class.
+        shrinkage_: The share that was used.
 
     >>> x = [[0, 1], [0, 3], [1, 1], [1, 3]]
     >>> LinearDiscriminantAnalysis().fit(x, [0, 0, 1, 1]).predict(x).tolist()
@@ -25,15 +28,26 @@ class LinearDiscriminantAnalysis(Probabilistic):
     """
 
     def __init__(
-        self, shrinkage: Shrinkage = None, priors: Any = None, *, dtype: Any = None
+        self,
+        shrinkage: float | str | None = None,
+        priors: Any = None,
+        *,
+        formula: str | None = None,
+        dtype: Any = None,
     ) -> None:
         self.shrinkage = shrinkage
         self.priors = priors
+        self.formula = formula
         self.dtype = dtype
 
-    def _fit(self, table: Table) -> None:
+    def _fit(self, data: TrainingData) -> None:
         check_shrinkage(self.shrinkage)
-        discriminant = Discriminant(self._design(table), len(self.classes_))
+        if not (data.intercept and data.x.shape[1]):
+            raise ValueError(
+                "Discriminant analysis needs an intercept and at least one feature. Leave `0` and "
+                f"`- 1` out of the formula. Received: formula={self.formula!r}"
+            )
+        discriminant = solvers.Discriminant(fitting.design(data, self._dtype()), len(self.classes_))
         kernel, bias = discriminant.fit(self.shrinkage, self.priors)
         self._keep(discriminant.family, solvers.Penalty(), kernel, bias)
         self.means_ = discriminant.means

@@ -1,15 +1,21 @@
 """Logistic regression at one penalty."""
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from tflogreg import families
-from tflogreg.estimators.base import Iterative, Probabilistic, Table, penalty_of
-from tflogreg.estimators.inference import Evidence, gather_evidence
-from tflogreg.estimators.summary import Summary
-from tflogreg.families.options import logistic_family
+from tflogreg import families, solvers
+from tflogreg.estimators import bias_reduction, effects, evidence, training
+from tflogreg.estimators.base import Iterative, Probabilistic, penalty_of
+from tflogreg.estimators.coding import Variable, check_finite
+from tflogreg.estimators.inputs import Inputs
+from tflogreg.estimators.reflected import Reflected
+from tflogreg.estimators.summary import Summary, summarize
+from tflogreg.estimators.training import TrainingData
 
 _LOOSEST_TOL = 1e-4
 
@@ -17,14 +23,21 @@ _LOOSEST_TOL = 1e-4
 class Logistic(Iterative, Probabilistic):
     """The choice of family that the two logistic estimators share."""
 
-    link: str
+    link: str | families.Link
     multiclass: str
 
-    def _family(self, table: Table) -> families.Family:
-        multilabel = table.labels.ndim == 2
+    def _family(self, data: TrainingData) -> families.Family:
+        multilabel = data.labels.ndim == 2
         # Multi-label is one-vs-rest already.
         multiclass = "multinomial" if multilabel and self.multiclass == "ovr" else self.multiclass
-        return logistic_family(len(self.classes_), self.link, multiclass, multilabel)
+        family = families.logistic_family(len(data.classes), self.link, multiclass, multilabel)
+        # The score is that of the second sorted class, but the link must be that of the event.
+        if data.event_sign < 0 and not self._event_link().symmetric:
+            return families.TwoClass(Reflected(self._event_link()))
+        return family
+
+    def _event_link(self) -> families.Link:
+        return families.LINKS[self.link]() if isinstance(self.link, str) else self.link
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -39,15 +52,18 @@ class LogisticRegression(Logistic):
     scikit-learn's `C` is `1 / (2·l2·n)`.
 
     Args:
-        l1: the weight of the L1 penalty.
-        l2: the weight of the L2 penalty. `summary` needs 0 for both.
-        link: `"logit"`, `"probit"` or `"cloglog"`, wherever the scores are binary.
+        l1: The weight of the L1 penalty.
+        l2: The weight of the L2 penalty. Standard errors need 0 for both.
+        link: `"logit"`, `"probit"`, `"cloglog"`, or a link of your own, where scores are binary.
         multiclass: `"multinomial"`, `"ovr"` (one-vs-rest) or `"ovo"` (one-vs-one).
-        fit_intercept: whether there is an intercept.
+        fit_intercept: Whether there is an intercept.
         class_weight: `None`, `"balanced"`, or a dictionary from classes to weights.
-        tol: the relative gap to the optimal objective at which to stop; by default near rounding.
-        max_iter: the most steps; by default the solver's limit.
-        dtype: that of the coefficients. By default float32 for float32 features, else float64.
+        formula: A formula over the columns of a data frame, such as `"admit ~ gre + C(rank)"`.
+            It is run as Python code. Rows with a missing value in a used column are left out.
+        firth: Whether to use Firth's penalty, which keeps the estimates finite under separation.
+        tol: The relative gap to the optimal objective at which to stop. The default is rounding.
+        max_iter: The most steps to take. The default is the solver's limit.
+        dtype: That of the coefficients: by default float32 for float32 features, or else float64.
 
     >>> x, y = [[0], [1], [2], [3], [4], [5], [6], [7]], [0, 0, 1, 0, 1, 0, 1, 1]
     >>> LogisticRegression(l2=0).fit(x, y).summary().table[["coef", "std_err"]]
@@ -56,15 +72,19 @@ class LogisticRegression(Logistic):
     x0         0.594084  0.432242
     """
 
+    firth = False  # A pickle of version 0.1 doesn't hold it.
+
     def __init__(
         self,
         l1: float = 0.0,
         l2: float = 1e-4,
-        link: str = "logit",
+        link: str | families.Link = "logit",
         multiclass: str = "multinomial",
         fit_intercept: bool = True,
         class_weight: Any = None,
         *,
+        formula: str | None = None,
+        firth: bool = False,
         tol: float | None = None,
         max_iter: int | None = None,
         dtype: Any = None,
@@ -75,50 +95,202 @@ class LogisticRegression(Logistic):
         self.multiclass = multiclass
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.formula = formula
+        self.firth = firth
         self.tol = tol
         self.max_iter = max_iter
         self.dtype = dtype
 
-    def _fit(self, table: Table) -> None:
-        family, penalty = self._family(table), penalty_of(self.l1, self.l2)
-        design = self._design(table)
-        self._solve(design, family, penalty)
-        self._evidence: Evidence | str = self._why_no_summary() or gather_evidence(self, design)
-
-    def summary(
-        self, *, robust: bool = False, confidence: float = 0.95, reference_class: Any = None
-    ) -> Summary:
-        """Standard errors, tests and measures of fit, for an unpenalised fit.
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        cluster: Any = None,
+    ) -> Self:
+        """Fits the model. Each argument after `X` is an array, or the name of a column of `X`.
 
         Args:
-            robust: whether to use sandwich errors instead of the observed information's.
-            confidence: the level of the intervals.
-            reference_class: the class that a multinomial fit's others are compared with; by
-                default the first.
+            X: The features: an array, a sparse matrix, or a pandas, polars or Arrow table.
+            y: Each row's class. A formula may name it instead.
+            sample_weight: Each row's weight. A weight of 3 equals three copies of the row.
+            offset: A known term of the event's score, for two classes.
+            trials: Each row's number of trials. `y` is then its number of successes.
+            cluster: Each row's group. The standard errors are then cluster-robust.
+        """
+        return self._read_and_fit(
+            X, y=y, sample_weight=sample_weight, offset=offset, trials=trials, cluster=cluster
+        )
+
+    def summary(
+        self,
+        *,
+        robust: bool = False,
+        confidence: float = 0.95,
+        reference_class: Any = None,
+        weights: str | None = None,
+    ) -> Summary:
+        """Standard errors, tests and measures of fit, for an unpenalised fit or Firth's.
+
+        Args:
+            robust: Whether to use sandwich errors (HC0) instead of the observed information.
+            confidence: The level of the intervals.
+            reference_class: The class that the others are compared with. By default it is the
+                first level of a categorical outcome, or else the first of `classes_`.
+            weights: What the sample weights are: "frequency" or "sampling". Whole numbers are
+                frequencies by default, and other weights need the choice.
 
         Raises:
-            ValueError: where the numbers would mean nothing. It says what to change.
+            ValueError: Where the numbers would mean nothing. It says what to change.
         """
-        check_is_fitted(self)
-        if isinstance(self._evidence, str):
-            raise ValueError(f"This fit has no summary. {self._evidence}")
-        return self._evidence.summarize(robust, confidence, reference_class)
+        return summarize(self._checked_evidence(), robust, confidence, reference_class, weights)
+
+    def marginal_effects(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        robust: bool = False,
+        confidence: float = 0.95,
+        weights: str | None = None,
+    ) -> pd.DataFrame:
+        """Each variable's effect on the probability, averaged over the complete rows of `X`.
+
+        A number's effect is a derivative, and a level's is the difference from the reference level.
+        A variable in several terms has one effect, through all of them. Each row counts once, or by
+        its `sample_weight`. The last three arguments are those of `summary`.
+        """
+        found, quantile = self._checked_evidence(), evidence.check_confidence(confidence)
+        covariance, rows = found.covariance(robust, weights), self._finite_inputs(X, offset)
+        shares = np.ones(rows.x.shape[0])
+        if sample_weight is not None:
+            column = training.read_argument(
+                "sample_weight", sample_weight, rows.table, rows.num_rows
+            )
+            shares = training.checked_numbers("sample_weight", column.take(rows.rows), 0.0)
+        if not shares.any():
+            raise ValueError("`X` must have a row of positive weight without missing values.")
+        variables, coding = self._variables(rows), self._features.coding
+        return effects.marginal_effects(
+            found, covariance, rows, shares, variables, coding, quantile
+        )
+
+    def predict_interval(
+        self,
+        X: Any,
+        confidence: float = 0.95,
+        *,
+        offset: Any = None,
+        robust: bool = False,
+        weights: str | None = None,
+    ) -> pd.DataFrame:
+        """For two classes, each row's `probability` of the event, with `ci_low` and `ci_high`.
+
+        The bounds are those of the score's Wald interval, so they stay between 0 and 1. The
+        arguments `robust` and `weights` are those of `summary`.
+        """
+        found, quantile = self._checked_evidence(), evidence.check_confidence(confidence)
+        if len(found.classes) != 2:
+            raise ValueError(
+                "`predict_interval` is for two classes. Fit one class against the rest. "
+                f"Received: a fit with {len(found.classes)} classes"
+            )
+        covariance = found.covariance(robust, weights)
+        return effects.intervals(found, covariance, self._finite_inputs(X, offset), quantile)
+
+    def _fit(self, data: TrainingData) -> None:
+        family, penalty = self._family(data), penalty_of(self.l1, self.l2)
+        if self.firth:
+            self._check_firth(data, penalty)
+            fit, found = bias_reduction.fit(data, self._names(), self.max_iter)
+            dtype = self._dtype() or (np.float32 if data.x.dtype == np.float32 else np.float64)
+            fit = fit._replace(kernel=fit.kernel.astype(dtype), bias=fit.bias.astype(dtype))
+        else:
+            fit, found = _with_firth_advice(self._solve(data, family, penalty), family), None
+        self._keep_fit(family, penalty, fit)
+        self._evidence: evidence.Evidence | str = (
+            self._why_no_summary()
+            or found
+            or evidence.gather(data, self._event_link(), self._names(), fit)
+        )
+
+    def _check_firth(self, data: TrainingData, penalty: solvers.Penalty) -> None:
+        conflicts = {
+            f"l1=0 and l2=0. Received: l1={self.l1}, l2={self.l2}": penalty.l1 or penalty.l2,
+            f'link="logit". Received: link={self.link!r}': self._event_link() != families.Logit(),
+            f"one outcome with two classes. Received: {len(data.classes)} classes or labels": (
+                len(data.classes) != 2 or data.labels.ndim == 2
+            ),
+            "independent rows for its profile intervals. Leave `cluster` out.": (
+                data.cluster is not None
+            ),
+            f"no `tol`, since it always runs to its maximum. Received: tol={self.tol}": self.tol,
+        }
+        for needed, conflict in conflicts.items():
+            if conflict:
+                raise ValueError(f"firth=True needs {needed}")
 
     def _why_no_summary(self) -> str | None:
-        if self._penalty.on_kernel:
+        if self._penalty.l1 or self._penalty.l2:
             return (
-                "A penalty biases the coefficients, so the usual errors and tests don't hold: fit "
+                "A penalty biases the coefficients, so the usual errors and tests don't hold. Fit "
                 f"with l1=0 and l2=0. Received: l1={self.l1}, l2={self.l2}"
             )
-        if isinstance(self.family_, families.MultiLabel):
-            return "It is multi-label: fit each label on its own."
-        if not isinstance(self.family_, families.TwoClass | families.Softmax):
-            return f'multiclass="{self.multiclass}" has no likelihood: use "multinomial".'
+        if self.family_.multilabel:
+            return "It is multi-label. Fit each label on its own."
+        if not self.family_.is_likelihood:
+            return f'multiclass="{self.multiclass}" has no likelihood. Use "multinomial".'
         if self.class_weight is not None:
             return (
-                "`class_weight` makes up observations that the data doesn't have: leave it out, "
+                "`class_weight` makes up observations that the data doesn't have. Leave it out, "
                 "and pass true frequencies as `sample_weight`."
             )
         if self.tol is not None and self.tol > _LOOSEST_TOL:
-            return f"It stopped short of the optimum: leave `tol` out. Received: tol={self.tol}"
+            return f"It stopped short of the optimum. Leave `tol` out. Received: tol={self.tol}"
         return None if self.solution_.converged else self.solution_.message
+
+    def _checked_evidence(self) -> evidence.Evidence:
+        check_is_fitted(self)
+        if isinstance(self._evidence, str):
+            raise ValueError(f"This fit has no summary or standard errors. {self._evidence}")
+        return self._evidence
+
+    def _finite_inputs(self, X: Any, offset: Any) -> Inputs:
+        rows = self._inputs(X, offset)
+        check_finite(rows.x, self._names())
+        return rows._replace(x=rows.x.astype(np.float64, copy=False))
+
+    def _variables(self, rows: Inputs) -> list[Variable]:
+        """The inputs that have effects. A column of booleans counts as a category."""
+        coding, table = self._features.coding, rows.table
+        if coding is not None:
+            variables = coding.variables
+        else:
+            columns = self._features.columns or self._names()
+            pairs = enumerate(zip(self._names(), columns, strict=True))
+            variables = [Variable("slope", [name], [i], column) for i, (name, column) in pairs]
+
+        def is_boolean(name: Any) -> bool:
+            if table is None or table.names.count(name) != 1:
+                return False
+            return table.column(name).take(rows.rows).values.dtype == bool
+
+        return [
+            v._replace(kind="dummies") if v.kind == "slope" and is_boolean(v.column) else v
+            for v in variables
+        ]
+
+
+def _with_firth_advice(fit: solvers.Fit, family: families.Family) -> solvers.Fit:
+    """Adds to a message about separation the remedy that keeps the standard errors."""
+    solution = fit.solution
+    if solution.converged or "separation" not in solution.message or family.multilabel:
+        return fit
+    advice = " For finite estimates with intervals and tests, use firth=True with l2=0"
+    is_eligible = family == families.TwoClass(families.Logit())
+    advice += "." if is_eligible else ", two classes and the logit link."
+    return fit._replace(solution=dataclasses.replace(solution, message=solution.message + advice))

@@ -5,8 +5,15 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy import special
+
+from tflogreg import families
+from tflogreg.estimators.evidence import Evidence, check_confidence
+from tflogreg.solvers import firth
+
+_ODDS_RATIOS = {"odds_ratio": "coef", "odds_ratio_low": "ci_low", "odds_ratio_high": "ci_high"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -14,15 +21,22 @@ class Summary:
     """Coefficients with their errors, and measures of fit.
 
     Attributes:
-        title: the model, and the classes that it compares.
-        table: a row a coefficient, with `coef`, `std_err`, `z`, `p_value`, `ci_low`, `ci_high`
-            and, for the logit link, `odds_ratio`.
-        robust: whether the errors are sandwich errors.
-        confidence: the level of the intervals.
-        num_observations: the sum of the sample weights.
-        log_likelihood: that of the fit.
-        null_log_likelihood: that of the same model without features.
-        lr_df: the degrees of freedom of the likelihood-ratio test between the two.
+        title: The model, and the classes that it compares.
+        table: A row for each coefficient, with `coef`, `std_err`, `z`, `p_value`, `ci_low` and
+            `ci_high`. The logit link adds `odds_ratio`, `odds_ratio_low` and `odds_ratio_high`.
+        covariance: The covariance of the coefficients, labelled like the table.
+        robust: Whether the errors are sandwich errors.
+        confidence: The level of the intervals.
+        num_observations: The number of rows, each counted as often as its frequency weight says.
+        log_likelihood: That of the fit. Sampling weights are scaled to a mean of 1 for it.
+        null_log_likelihood: That of the same model without features.
+        saturated_log_likelihood: That of a model that fits each row exactly.
+        lr_df: The degrees of freedom of the likelihood-ratio test against the null model.
+        weights: "frequency" or "sampling", or `None` if the rows had no weights.
+        num_trials: The total of `trials`, if the fit had them.
+        num_clusters: The number of clusters, if the fit had them.
+        num_missing: The number of rows that were left out for a missing value.
+        penalized_statistic: For Firth's fit, the penalised likelihood-ratio statistic.
     """
 
     title: str
@@ -33,41 +47,55 @@ class Summary:
     log_likelihood: float
     null_log_likelihood: float
     lr_df: int
+    covariance: pd.DataFrame
+    saturated_log_likelihood: float = 0.0
+    weights: str | None = None
+    num_trials: float | None = None
+    num_clusters: int | None = None
+    num_missing: int = 0
+    penalized_statistic: float | None = None
 
     @property
     def deviance(self) -> float:
-        """`-2 · log_likelihood`."""
-        return -2 * self.log_likelihood
+        """Twice the log-likelihood by which the fit falls short of the saturated model."""
+        return max(2 * (self.saturated_log_likelihood - self.log_likelihood), 0.0)
 
     @property
     def null_deviance(self) -> float:
-        """The deviance without features."""
-        return -2 * self.null_log_likelihood
+        """The deviance of the model without features."""
+        return 2 * (self.saturated_log_likelihood - self.null_log_likelihood)
 
     @property
     def aic(self) -> float:
-        """Akaike's information criterion."""
-        return self.deviance + 2 * len(self.table)
+        """Akaike's information criterion. It is NaN with sampling weights."""
+        return self._if_likelihood(-2 * self.log_likelihood + 2 * len(self.table))
 
     @property
     def bic(self) -> float:
-        """The Bayesian information criterion."""
-        return self.deviance + math.log(self.num_observations) * len(self.table)
+        """The Bayesian information criterion. It is NaN with sampling weights."""
+        price = math.log(self.num_observations) * len(self.table)
+        return self._if_likelihood(-2 * self.log_likelihood + price)
 
     @property
     def pseudo_r2(self) -> float:
-        """McFadden's: the share of the null deviance that the features explain."""
-        return self.lr_statistic / self.null_deviance
+        """McFadden's pseudo-R², `1 - log_likelihood / null_log_likelihood`."""
+        return max(1 - self.log_likelihood / self.null_log_likelihood, 0.0)
 
     @property
     def lr_statistic(self) -> float:
-        """The likelihood-ratio statistic against the model without features."""
-        return max(self.null_deviance - self.deviance, 0.0)
+        """The likelihood-ratio statistic against the null model, or NaN with sampling weights."""
+        if self.penalized_statistic is not None:
+            return self.penalized_statistic
+        return self._if_likelihood(max(2 * (self.log_likelihood - self.null_log_likelihood), 0.0))
 
     @property
     def lr_p_value(self) -> float:
-        """Its chi-squared p-value."""
-        return float(special.chdtrc(self.lr_df, self.lr_statistic))
+        """The chi-squared p-value of `lr_statistic`."""
+        return float(special.chdtrc(self.lr_df, self.lr_statistic)) if self.lr_df else math.nan
+
+    def _if_likelihood(self, value: float) -> float:
+        """A sum under sampling weights is no likelihood, so its criteria and tests don't hold."""
+        return math.nan if self.weights == "sampling" else value
 
     def __repr__(self) -> str:
         return "\n".join([*self._heading(), "", self._cells().to_string(), "", *self._footing()])
@@ -83,26 +111,148 @@ class Summary:
         return f'<div class="{classes}"><p>{heading}</p>{table}<p>{footing}</p></div>'
 
     def _heading(self) -> list[str]:
-        errors = "robust (sandwich) errors" if self.robust else "errors from observed information"
-        return [
-            f"{self.title}, {self.num_observations:,.10g} observations",
-            f"{100 * self.confidence:g}% intervals, {errors}",
-        ]
+        size = f"{self.num_observations:,.10g} observations"
+        if self.num_trials is not None:
+            size += f" of {self.num_trials:,.10g} trials"
+        if self.penalized_statistic is not None:
+            errors = "from the profile penalised likelihood, as are the p-values"
+        elif self.num_clusters is not None:
+            errors = f"cluster-robust errors from {self.num_clusters:,} clusters"
+        else:
+            errors = (
+                "robust (sandwich) errors" if self.robust else "errors from observed information"
+            )
+        lines = [f"{self.title}, {size}", f"{100 * self.confidence:g}% intervals, {errors}"]
+        if self.weights == "frequency":
+            lines.append('Weights count as frequencies (weights="frequency")')
+        if self.weights == "sampling":
+            lines.append('Weights are sampling weights (weights="sampling")')
+        if self.num_missing:
+            rows = "1 row" if self.num_missing == 1 else f"{self.num_missing:,} rows"
+            lines.append(f"{rows} with a missing value left out")
+        return lines
 
     def _cells(self) -> pd.DataFrame:
-        cells = self.table.map("{:#.5g}".format)
-        cells["z"] = self.table["z"].map("{:.2f}".format)
-        cells["p_value"] = self.table["p_value"].map(_p_value)
-        return cells.rename(index=_printable)
+        formats = {"z": "{:.2f}".format, "p_value": _p_value}
+        cells = {
+            name: list(map(formats.get(name, "{:#.5g}".format), values))
+            for name, values in zip(self.table, self.table.to_numpy().T.tolist(), strict=True)
+        }
+        return pd.DataFrame(cells, self.table.index).rename(index=_printable)
 
     def _footing(self) -> list[str]:
-        return [
+        fit = f"McFadden's pseudo-R2 {self.pseudo_r2:.4f}"
+        if self.weights == "sampling":
+            return [f"Pseudo-log-likelihood {self.log_likelihood:.3f}, {fit}"]
+        lines = [
             f"Log-likelihood {self.log_likelihood:.3f}, deviance {self.deviance:.3f}, "
             f"null deviance {self.null_deviance:.3f}",
-            f"AIC {self.aic:.3f}, BIC {self.bic:.3f}, McFadden's pseudo-R2 {self.pseudo_r2:.4f}",
-            f"Likelihood-ratio test: chi2({self.lr_df}) = {self.lr_statistic:.3f}, "
-            f"p-value {_p_value(self.lr_p_value)}",
+            f"AIC {self.aic:.3f}, BIC {self.bic:.3f}, {fit}",
         ]
+        if self.lr_df:
+            test = "Likelihood" if self.penalized_statistic is None else "Penalised likelihood"
+            caveat = " (which takes the rows as independent)" if self.num_clusters else ""
+            lines.append(
+                f"{test}-ratio test{caveat}: chi2({self.lr_df}) = {self.lr_statistic:.3f}, "
+                f"p-value {_p_value(self.lr_p_value)}"
+            )
+        return lines
+
+
+def summarize(
+    evidence: Evidence, robust: bool, confidence: float, reference_class: Any, weights: Any
+) -> Summary:
+    """The summary that `LogisticRegression.summary` describes."""
+    classes, terms = evidence.classes, evidence.terms
+    reference, quantile = _position(evidence, reference_class), check_confidence(confidence)
+    # Against another reference, each coefficient is the difference of two of the fit's.
+    by_class = np.eye(len(classes))[:, 1:]
+    contrast = np.delete(by_class - by_class[reference], reference, 0)
+    coef = (contrast @ evidence.coefficients).ravel()
+    to_table = np.kron(contrast, evidence.information.to_user)
+    covariance = to_table @ evidence.covariance(robust, weights) @ to_table.T
+    std_err = np.sqrt(covariance.diagonal())
+    columns = {"coef": coef, "std_err": std_err, **wald(coef, std_err, quantile)}
+    if evidence.profiles is not None:
+        columns |= _from_profiles(evidence.profiles, coef, confidence, contrast.item())
+    if evidence.link == families.Logit():
+        with np.errstate(over="ignore"):
+            columns |= {name: np.exp(columns[source]) for name, source in _ODDS_RATIOS.items()}
+    others = classes[:reference] + classes[reference + 1 :]
+    if len(others) == 1:
+        index = pd.Index(terms)
+        model = f"{families.name_of(evidence.link).capitalize()} of {others[0]!r}"
+    else:
+        index, model = by_class_index(others, terms), "Multinomial logit"
+    weighting = evidence.weighting(weights)
+    size = evidence.size(weighting == "sampling")
+    scale = size / evidence.num_observations
+    method = "" if evidence.profiles is None else ", with Firth's penalty"
+    return Summary(
+        title=f"{model} against {classes[reference]!r}{method}",
+        table=pd.DataFrame(np.column_stack(list(columns.values())), index, list(columns)),
+        covariance=pd.DataFrame(0.5 * (covariance + covariance.T), index, index),
+        robust=bool(robust or weighting == "sampling" or evidence.num_clusters),
+        confidence=confidence,
+        num_observations=size,
+        log_likelihood=scale * evidence.log_likelihood,
+        null_log_likelihood=scale * evidence.null_log_likelihood,
+        saturated_log_likelihood=scale * evidence.saturated_log_likelihood,
+        lr_df=evidence.degrees_of_freedom,
+        weights=weighting,
+        num_trials=evidence.num_trials and scale * evidence.num_trials,
+        num_clusters=evidence.num_clusters,
+        num_missing=evidence.num_missing,
+        penalized_statistic=evidence.penalized_statistic,
+    )
+
+
+def wald(estimates: np.ndarray, std_err: np.ndarray, quantile: float) -> dict[str, np.ndarray]:
+    """The columns of the normal test and interval."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        z = estimates / std_err
+    return {
+        "z": z,
+        "p_value": 2 * special.ndtr(-np.abs(z)),
+        "ci_low": estimates - quantile * std_err,
+        "ci_high": estimates + quantile * std_err,
+    }
+
+
+def by_class_index(classes: list[Any], names: list[str]) -> pd.MultiIndex:
+    """The index of a multinomial table."""
+    return pd.MultiIndex.from_product([classes, names], names=["class", "feature"])
+
+
+def _position(evidence: Evidence, reference_class: Any) -> int:
+    # Under an asymmetric link, swapping the classes gives another model.
+    choices = evidence.classes if evidence.link.symmetric else evidence.classes[:1]
+    if reference_class is not None and reference_class not in choices:
+        why = "The link is asymmetric, so for the other, order the outcome's levels and fit again. "
+        raise ValueError(
+            f"`reference_class` must be one of {choices}. "
+            f"{'' if evidence.link.symmetric else why}Received: {reference_class=}"
+        )
+    return 0 if reference_class is None else choices.index(reference_class)
+
+
+def _from_profiles(
+    profiles: tuple[firth.Profile, ...], coef: np.ndarray, confidence: float, sign: float
+) -> dict[str, np.ndarray]:
+    """The columns of the penalised likelihood-ratio test and interval."""
+    if confidence > firth.MAX_CONFIDENCE:
+        raise ValueError(
+            f"With firth=True, `confidence` must be at most {firth.MAX_CONFIDENCE}. "
+            f"Received: {confidence=}"
+        )
+    statistics = np.array([profile.statistic for profile in profiles])
+    low, high = np.sort(sign * np.array([p.interval(confidence) for p in profiles])).T
+    return {
+        "z": np.sign(coef) * np.sqrt(statistics),
+        "p_value": special.chdtrc(1, statistics),
+        "ci_low": low,
+        "ci_high": high,
+    }
 
 
 def _p_value(p: float) -> str:

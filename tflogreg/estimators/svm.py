@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from tflogreg.estimators.base import Iterative, Table, penalty_of
+from tflogreg import families
+from tflogreg.estimators.base import Iterative, penalty_of
+from tflogreg.estimators.training import TrainingData
 from tflogreg.families.hinge import NO_PROBABILITIES
-from tflogreg.families.options import svm_family
 
 
 class LinearSVM(Iterative):
@@ -30,6 +31,7 @@ class LinearSVM(Iterative):
         fit_intercept: bool = True,
         class_weight: Any = None,
         *,
+        formula: str | None = None,
         tol: float | None = None,
         max_iter: int | None = None,
         dtype: Any = None,
@@ -40,14 +42,15 @@ class LinearSVM(Iterative):
         self.multiclass = multiclass
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.formula = formula
         self.tol = tol
         self.max_iter = max_iter
         self.dtype = dtype
 
-    def _fit(self, table: Table) -> None:
-        family = svm_family(len(self.classes_), self.loss, self.multiclass)
+    def _fit(self, data: TrainingData) -> None:
+        family = families.svm_family(len(self.classes_), self.loss, self.multiclass)
         penalty = penalty_of(self.l1, self.l2)
-        self._solve(self._design(table), family, penalty)
+        self._keep_fit(family, penalty, self._solve(data, family, penalty))
 
     @property
     def predict_proba(self) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from tflogreg.solvers.design import Design
 from tflogreg.solvers.fitting import fit, fit_path
-from tflogreg.solvers.inference import Information, information
 from tflogreg.solvers.lda import Discriminant
 from tflogreg.solvers.solution import ConvergenceWarning, Fit, Penalty, Solution
 
@@ -14,12 +13,10 @@ __all__ = [
     "Design",
     "Discriminant",
     "Fit",
-    "Information",
     "Penalty",
     "Solution",
     "fit",
     "fit_path",
-    "information",
 ]
 
 

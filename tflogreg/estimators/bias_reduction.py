@@ -1,0 +1,91 @@
+"""Fits `firth=True`, and gathers its evidence."""
+
+import dataclasses
+
+import numpy as np
+from scipy import linalg
+
+from tflogreg import families, solvers
+from tflogreg.estimators import evidence
+from tflogreg.estimators.coding import check_finite
+from tflogreg.estimators.training import TrainingData
+from tflogreg.solvers import firth, information
+
+MAX_WORK = 2e10
+"""The most rows × coefficients³. The profiles take about a minute at this limit."""
+
+_MAX_RESTARTS = 10
+
+
+def fit(
+    data: TrainingData, names: list[str], max_iter: int | None
+) -> tuple[solvers.Fit, evidence.Evidence | str]:
+    """The fit in float64, and its evidence or why there is none."""
+    check_finite(data.x, names)
+    rows, width = data.ungrouped().counted(), len(names) + data.intercept
+    if len(rows.labels) * width**3 > MAX_WORK:
+        raise ValueError(
+            f"firth=True profiles every coefficient, so rows × coefficients³ must be at most "
+            f"{MAX_WORK:g}. Count equal rows with `trials`, use fewer features, or use an `l2` "
+            f"penalty instead. Received: {len(rows.labels):,} rows and {width:,} coefficients"
+        )
+    weights = rows.weights()
+    matrix = information.Centered(rows.x, rows.intercept, weights)
+    x = matrix.dense()
+    if collinear := information.collinear_features(x.T * weights @ x, matrix):
+        raise ValueError(evidence.collinearity_message(names, collinear))
+    successes = weights * (rows.labels == rows.order[1])
+    offset = np.zeros(len(x)) if rows.offset is None else rows.offset
+    likelihood = firth.Likelihood(x, successes, weights - successes, offset)
+    to_user = matrix.to_user @ likelihood.to_design
+    best, profiles = _maximize(likelihood, to_user, max_iter)
+    coefficients = data.event_sign * to_user @ best.point.theta
+    kernel = coefficients[int(data.intercept) :, None]
+    bias = coefficients[:1] if data.intercept else np.zeros(1)
+    message = f"Reached the maximum of Firth's penalised likelihood in {best.steps} steps."
+    if not best.converged:
+        message = (
+            f"Firth's fit stopped after {best.steps} steps, before its maximum. Raise `max_iter`."
+        )
+    objective = -(best.point.value + likelihood.log_determinant) / weights.sum()
+    result = solvers.Fit(
+        kernel, bias, solvers.Solution(best.converged, objective, best.steps, message)
+    )
+    if profiles is None:
+        return result, "Its profile likelihoods couldn't be traced. Clip or drop extreme values."
+    found = evidence.gather(data, families.Logit(), names, result)
+    if isinstance(found, str):
+        return result, found
+    statistic = _statistic(likelihood, best.point, x, found.information.spans_constant)
+    return result, dataclasses.replace(found, profiles=profiles, penalized_statistic=statistic)
+
+
+def _maximize(
+    likelihood: firth.Likelihood, to_user: np.ndarray, max_iter: int | None
+) -> tuple[firth.Maximum, tuple[firth.Profile, ...] | None]:
+    """The maximum and its profiles, which can lead to a higher one: the penalty isn't concave."""
+    start = likelihood.start
+    for _ in range(_MAX_RESTARTS):
+        best = likelihood.maximize([start], max_steps=max_iter)
+        if not best.converged:
+            break
+        try:
+            return best, tuple(firth.profile(likelihood, best.point, row) for row in to_user)
+        except firth.ProfileError as error:
+            if error.better is None:
+                break
+            start = error.better
+    return best, None
+
+
+def _statistic(
+    likelihood: firth.Likelihood, best: firth.Point, x: np.ndarray, has_constant: bool
+) -> float:
+    """The test of every slope at once. The null model keeps the penalty of the whole design."""
+    zero = np.zeros(len(best.theta))
+    if not has_constant:
+        return 2 * (best.value - likelihood.at(zero).value)
+    constant = likelihood.project(np.ones(len(x)))
+    start = constant * (constant @ likelihood.start) / (constant @ constant)
+    null = likelihood.maximize([start], linalg.null_space(constant[None]).T)
+    return max(2 * (best.value - null.point.value), 0.0) if null.converged else np.nan

@@ -1,0 +1,217 @@
+"""What an unpenalised fit keeps in place of its rows, and the covariance that follows from it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from tflogreg import families, solvers
+from tflogreg.estimators.tables import abridged
+from tflogreg.estimators.training import TrainingData
+from tflogreg.solvers import firth, information
+
+MAX_COEFFICIENTS = 2000
+"""Beyond this, the information matrix would cost every unpenalised fit more than the fit does."""
+
+_WEIGHTINGS = ("frequency", "sampling")
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """All that a summary, an effect or an interval needs.
+
+    Attributes:
+        link: The link from a score to the event's probability.
+        classes: The classes in the outcome's own order, with the reference first.
+        terms: The names of the coefficients.
+        coefficients: A row for each class but the reference, and a column for each of `terms`.
+        num_observations: The sum of the sample weights.
+        degrees_of_freedom: The number of coefficients that the null model lacks.
+        saturated_log_likelihood: That of a model that fits each row exactly: 0 without trials.
+        num_rows: The number of rows of positive weight, which a pickle of version 0.1 lacks.
+        has_whole_weights: Whether the weights can be taken for frequencies without being told to.
+        profiles: Each coefficient's profile, for Firth's fit.
+        penalized_statistic: The penalised likelihood-ratio statistic of Firth's fit.
+    """
+
+    link: families.Link
+    classes: list[Any]
+    terms: list[str]
+    coefficients: np.ndarray
+    information: information.Information
+    num_observations: float
+    log_likelihood: float
+    null_log_likelihood: float
+    degrees_of_freedom: int
+    saturated_log_likelihood: float = 0.0
+    num_rows: int | None = None
+    has_whole_weights: bool = True
+    num_trials: float | None = None
+    num_clusters: int | None = None
+    num_missing: int = 0
+    profiles: tuple[firth.Profile, ...] | None = None
+    penalized_statistic: float | None = None
+
+    def weighting(self, weights: Any) -> str | None:
+        """What the sample weights stand for, or `None` if there were none."""
+        if weights is None and not self.has_whole_weights:
+            raise ValueError(
+                "The sample weights aren't whole numbers, so say what they are: "
+                'weights="sampling" for survey or inverse-probability weights, or '
+                'weights="frequency" for counts of identical rows.'
+            )
+        if not (weights is None or (isinstance(weights, str) and weights in _WEIGHTINGS)):
+            raise ValueError(
+                '`weights` must be "frequency" or "sampling". The weights themselves go to `fit`, '
+                f"as `sample_weight`. Received: {weights=}"
+            )
+        if weights == "sampling" and self.num_rows is None:
+            raise ValueError(
+                'weights="sampling" needs sums that version 0.1 didn\'t keep. Fit again.'
+            )
+        return weights or (None if self.information.sampled_products is None else "frequency")
+
+    def covariance(self, robust: Any, weights: Any) -> np.ndarray:
+        """The covariance of `coefficients`, in the centred coordinates of `information`."""
+        if not isinstance(robust, bool | np.bool_ | int) or robust not in (0, 1):
+            raise ValueError(
+                "`robust` must be True, for HC0 sandwich errors, or False. For cluster-robust "
+                f"errors, pass `cluster` to `fit`. Received: {robust=}"
+            )
+        sums, is_sample = self.information, self.weighting(weights) == "sampling"
+        if self.profiles is not None and (robust or is_sample):
+            raise ValueError(
+                "With firth=True, intervals and tests come from the penalised likelihood, and "
+                "have no sandwich form. Leave `robust` and `weights` out. "
+                f"Received: {robust=}, {weights=}"
+            )
+        if self.num_clusters is not None:
+            count, clusters = self.size(is_sample), self.num_clusters
+            if count <= self.coefficients.size:
+                raise ValueError(
+                    "Errors by `cluster` need more observations than coefficients. Received: "
+                    f"{count:g} observations and {self.coefficients.size} coefficients"
+                )
+            correction = clusters / (clusters - 1) * (count - 1) / (count - self.coefficients.size)
+            return correction * sums.covariance(sums.cluster_products)
+        if is_sample and sums.sampled_products is not None:
+            return sums.covariance(sums.sampled_products)
+        return sums.covariance(sums.outer_products if robust or is_sample else None)
+
+    def size(self, is_sample: bool) -> float:
+        """The number of observations. A sampling weight doesn't make one row into several."""
+        return self.num_rows if is_sample and self.num_rows else self.num_observations
+
+
+def check_confidence(confidence: Any) -> float:
+    """The number of standard errors on each side of a Wald interval at this level."""
+    if not (isinstance(confidence, float | int | np.floating) and 0 < confidence < 1):
+        raise ValueError(f"`confidence` must be above 0 and below 1. Received: {confidence=}")
+    return float(special.ndtri((1 + confidence) / 2))
+
+
+def collinearity_message(names: list[str], features: tuple[int, ...]) -> str:
+    """Says which features leave their coefficients undetermined."""
+    return (
+        f"The columns {abridged([names[i] for i in features], 12)} are collinear (constant, or "
+        "combinations of each other), so their coefficients aren't determined. Drop the redundant "
+        "ones, such as one level of each one-hot encoded category, or an empty interaction."
+    )
+
+
+def gather(
+    data: TrainingData, link: families.Link, names: list[str], fit: solvers.Fit
+) -> Evidence | str:
+    """The evidence in a converged binary or multinomial fit, or why there is none."""
+    num_classes, width = len(data.classes), len(names) + data.intercept
+    if (count := (num_classes - 1) * width) > MAX_COEFFICIENTS:
+        return f"It has {count} coefficients, and the limit is {MAX_COEFFICIENTS}. Use fewer."
+    data = data.counted()
+    coefficients = np.column_stack([fit.bias, fit.kernel.T]).astype(np.float64)
+    if num_classes == 2:
+        family: families.Family = families.TwoClass(link)
+        coefficients *= data.event_sign
+    else:
+        family = families.Softmax(num_classes, 0)
+        coefficients = coefficients[data.order[1:]] - coefficients[data.order[0]]
+    scores = data.x @ coefficients[:, 1:].T + coefficients[:, 0]
+    if data.offset is not None:
+        scores += data.offset[:, None]
+    weights, trials = data.sample_weight, np.ones(1) if data.trials is None else data.trials
+    labels = np.argsort(data.order)[data.labels] if data.trials is None else data.labels / trials
+    value, gradient, hessians = family.terms(labels, scores)
+    curvature = hessians.matrices()[:, *np.tril_indices(num_classes - 1)]
+    terms = families.Terms(trials * value, trials[:, None] * gradient, trials[:, None] * curvature)
+    clusters = None if data.cluster is None else int(np.count_nonzero(np.bincount(data.cluster)))
+    if clusters == 1:
+        return "Errors by `cluster` need at least two clusters, and every row is in the same one."
+    sums = information.measure(data.x, data.intercept, terms, weights, data.cluster)
+    if sums.collinear:
+        return collinearity_message(names, sums.collinear)
+    null = _null_log_likelihood(data, family, labels, weights * trials, sums.spans_constant)
+    constant, saturated = _binomial_terms(data)
+    return Evidence(
+        link=link,
+        classes=data.classes[data.order].tolist(),
+        terms=["intercept", *names] if data.intercept else names,
+        coefficients=coefficients[:, 0 if data.intercept else 1 :],
+        information=sums,
+        num_observations=float(weights.sum()),
+        log_likelihood=constant - float(weights @ terms.value),
+        null_log_likelihood=constant + null,
+        degrees_of_freedom=(num_classes - 1) * (width - sums.spans_constant),
+        saturated_log_likelihood=constant + saturated,
+        num_rows=len(weights),
+        has_whole_weights=bool((weights == weights.round()).all()),
+        num_trials=None if data.trials is None else float(weights @ trials),
+        num_clusters=clusters,
+        num_missing=data.num_missing,
+    )
+
+
+def _null_log_likelihood(
+    data: TrainingData,
+    family: families.Family,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    constant: bool,
+) -> float:
+    """That of the model that keeps only the offset and, if the fit has a constant, an intercept."""
+    if constant and data.offset is None:
+        if data.trials is None:
+            counts = np.bincount(labels, weights)
+        else:
+            counts = np.array([weights @ (1 - labels), weights @ labels])
+        return math.fsum(special.xlogy(counts, counts / counts.sum()))
+    scores = np.zeros((len(labels), family.num_scores))
+    if data.offset is not None:
+        scores += data.offset[:, None]
+    if constant:
+        scores += _best_intercept(family, labels, weights, scores)
+    return -float(weights @ family.value(labels, scores))
+
+
+def _best_intercept(
+    family: families.Family, labels: np.ndarray, weights: np.ndarray, scores: np.ndarray
+) -> float:
+    """The root of the loss's slope, which rises with the intercept."""
+
+    def slope(intercept: float) -> float:
+        return float(np.arcsinh(weights @ family.gradient(labels, scores + intercept)[:, 0]))
+
+    middle, reach = -float(scores.mean()), 2.0
+    while slope(middle - reach) > 0 or slope(middle + reach) < 0:
+        reach *= 2
+    return optimize.brentq(slope, middle - reach, middle + reach, xtol=1e-9)
+
+
+def _binomial_terms(data: TrainingData) -> tuple[float, float]:
+    """The sum of the log binomial coefficients, and the rest of the saturated log-likelihood."""
+    if data.trials is None:
+        return 0.0, 0.0
+    counts = np.array([data.labels, data.trials - data.labels])
+    ways = special.gammaln(data.trials + 1) - special.gammaln(counts + 1).sum(0)
+    saturated = special.xlogy(counts, counts / data.trials).sum(0)
+    return float(data.sample_weight @ ways), float(data.sample_weight @ saturated)

@@ -1,0 +1,129 @@
+"""Reads the rows that a fitted estimator is applied to."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import validate_data
+
+from tflogreg.estimators import training
+from tflogreg.estimators.coding import check_complete, check_finite
+from tflogreg.estimators.tables import Column, Table
+
+
+class Inputs(NamedTuple):
+    """The features of the rows that have no missing value, which only a formula's fit allows.
+
+    Attributes:
+        x: The features, dense or CSR. Those of an array aren't yet checked for NaN.
+        offset: What is added to the event's score, or `None`.
+        table: The table that they came from, if they did.
+        columns: The columns that `x` was coded from, with all their rows.
+        rows: The positions of the rows of `x` in the table, or `None` if they are all of them.
+    """
+
+    x: Any
+    offset: np.ndarray | None
+    table: Table | None = None
+    columns: tuple[Column, ...] = ()
+    rows: np.ndarray | None = None
+
+    @property
+    def num_rows(self) -> int:
+        """The number of rows that were given."""
+        return self.x.shape[0] if self.table is None else self.table.num_rows
+
+    def aligned(self, values: np.ndarray) -> np.ndarray:
+        """Values for the complete rows, with NaN in the places of the others."""
+        if self.rows is None:
+            return values
+        everywhere = np.full((self.num_rows, *values.shape[1:]), np.nan, values.dtype)
+        everywhere[self.rows] = values
+        return everywhere
+
+
+def read(estimator: Any, features: training.Features, X: Any, offset: Any) -> Inputs:
+    """The features of `X`, coded as in the estimator's fit."""
+    table, coding, named = Table.of(X), features.coding, features.named or {}
+    columns: list[Column] = []
+    x = None
+    if table is None:
+        if coding is not None:
+            raise ValueError(
+                "`X` must be a data frame, because the fit coded its features from the columns "
+                f"{coding.columns}. Received: {type(X)}"
+            )
+        x = training.as_matrix(X)
+        if x.shape[1] != estimator.n_features_in_ or hasattr(estimator, "feature_names_in_"):
+            validate_data(estimator, x, reset=False, skip_check_array=True)
+    else:
+        others = [*named.values(), offset if isinstance(offset, str) else None]
+        names = [name for name in table.names if name not in others]
+        if coding is not None and features.has_formula:
+            names = coding.columns
+        elif names != features.columns:  # scikit-learn says how they differ.
+            validate_data(estimator, empty_frame(names), reset=False, skip_check_array=True)
+        if not table.num_rows:
+            raise ValueError("`X` must have at least one row. Received: an empty table")
+        x = table.numbers(names) if coding is None else None
+        columns = [table.column(name) for name in names] if x is None else []
+    num_rows = x.shape[0] if table is None else table.num_rows  # type: ignore[union-attr]
+    offsets = _read_offset(estimator, features, offset, table, num_rows)
+    rows = None
+    if features.has_formula:
+        missing = np.any([np.zeros(num_rows, bool), *(c.missing() for c in columns + offsets)], 0)
+        rows = np.flatnonzero(~missing) if missing.any() else None
+    elif columns:
+        check_complete(columns, "Drop or fill those rows.")
+    if x is None:
+        x = _coded(estimator, features, columns, rows, num_rows)
+    values = training.checked_numbers("offset", offsets[0].take(rows)) if offsets else None
+    return Inputs(x, values, table, (*columns, *offsets), rows)
+
+
+def empty_frame(names: list[Any]) -> pd.DataFrame:
+    """A frame with these columns, for scikit-learn's checks of their names."""
+    return pd.DataFrame(np.zeros((1, len(names))), columns=names)
+
+
+def _coded(
+    estimator: Any,
+    features: training.Features,
+    columns: list[Column],
+    rows: np.ndarray | None,
+    num_rows: int,
+) -> Any:
+    if features.coding is None:
+        return np.column_stack([column.numbers() for column in columns])
+    num_rows = num_rows if rows is None else len(rows)
+    if not num_rows:
+        return np.empty((0, estimator.coef_.shape[1]))
+    if not features.has_formula:  # Columns whose names aren't text are matched by position.
+        columns = [
+            c._replace(name=n) for c, n in zip(columns, features.coding.columns, strict=True)
+        ]
+    x = features.coding.matrix([column.take(rows) for column in columns], num_rows)
+    check_finite(x, features.coding.names, rows)
+    return x
+
+
+def _read_offset(
+    estimator: Any, features: training.Features, offset: Any, table: Table | None, num_rows: int
+) -> list[Column]:
+    """A list of the offset's column, which is empty if there is no offset."""
+    if offset is None:
+        if "offset" not in features.given:
+            return []
+        offset = (features.named or {}).get("offset")
+        if offset is None or table is None or offset not in table.names:
+            source = f" `X` has no column {offset!r}, which held it." if offset else ""
+            raise ValueError(
+                f"The fit had an offset, so predictions need one too.{source} Pass `offset` as an "
+                "array or the name of a column, or offset=0 for none."
+            )
+    if len(estimator.classes_) != 2 or len(estimator.coef_) != 1:
+        raise ValueError(
+            "`offset` is added to the one score of a fit with two classes, so leave it out. "
+            f"Received: a fit with {len(estimator.classes_)} classes or labels"
+        )
+    return [training.read_argument("offset", offset, table, num_rows)]

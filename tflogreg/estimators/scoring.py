@@ -1,0 +1,169 @@
+"""Scores fits on held-out rows."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics import check_scoring
+
+from tflogreg import families, solvers
+from tflogreg.estimators import outcomes, training
+from tflogreg.estimators.coding import check_complete
+from tflogreg.estimators.inputs import Inputs
+
+# scikit-learn's log loss counts no probability as less than float64's rounding.
+_LARGEST_LOSS = -np.log(np.finfo(np.float64).eps)
+_BATCH_SCORES = 2**18
+
+
+class HeldOut(NamedTuple):
+    """Complete rows with one outcome each. `y` holds the classes themselves."""
+
+    inputs: Inputs
+    y: np.ndarray
+    weights: np.ndarray
+
+
+def read(estimator: Any, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -> HeldOut:
+    """The arguments of `score`. `y` and `trials` default to the columns that the fit named."""
+    rows = estimator._inputs(X, offset)
+    features, table = estimator._features, rows.table
+    named = features.named or {}
+    given = {
+        "y": named.get("y") if y is None else y,
+        "trials": named.get("trials") if trials is None else trials,
+        "sample_weight": sample_weight,
+    }
+    per_row = {
+        name: training.read_argument(name, value, table, rows.num_rows)
+        for name, value in given.items()
+        if value is not None
+    }
+    if "y" not in per_row:
+        outcome = features.coding.outcome(table) if features.has_formula else None
+        if outcome is None:
+            raise outcomes.no_outcome()
+        per_row["y"] = outcome
+    if "trials" in features.given and "trials" not in per_row:
+        raise ValueError("The fit's `y` counted successes, so `score` needs `trials` too.")
+    if features.has_formula:
+        per_row = {name: column.take(rows.rows) for name, column in per_row.items()}
+        missing = [c.missing().reshape(len(c.values), -1).any(1) for c in per_row.values()]
+        known = np.flatnonzero(~np.any(missing, 0))
+        rows, per_row = _take(rows, known), {name: c.take(known) for name, c in per_row.items()}
+    check_complete([per_row["y"]], "Drop those rows.")
+    weights = np.ones(rows.x.shape[0])
+    if "sample_weight" in per_row:
+        weights = training.checked_numbers("sample_weight", per_row["sample_weight"], 0.0)
+    if "trials" not in per_row:
+        y = np.asarray(per_row["y"].values)
+        return HeldOut(rows, y[:, 0] if y.shape[1:] == (1,) else y, weights)
+    totals = training.checked_numbers("trials", per_row["trials"], 0.0)
+    successes = outcomes.successes(per_row["y"], totals)
+    counts = weights * np.array([totals - successes, successes])
+    labels, kept = np.nonzero(counts)
+    return HeldOut(_take(rows, kept), estimator.classes_[labels], counts[labels, kept])
+
+
+def _take(rows: Inputs, kept: np.ndarray) -> Inputs:
+    return Inputs(rows.x[kept], None if rows.offset is None else rows.offset[kept])
+
+
+def accuracy(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted share of the rows whose class, or whose every label, is right."""
+    if predicted.shape != y.shape or _is_text(predicted) != _is_text(y):
+        raise ValueError(
+            f"`y` must be like the predictions, such as {predicted[:3].tolist()}. "
+            f"Received: {y[:3].tolist()}"
+        )
+    return float(np.average((predicted == y).reshape(len(y), -1).all(1), weights=weights))
+
+
+def _is_text(values: np.ndarray) -> bool:
+    return values.size > 0 and isinstance(values.flat[0], str)
+
+
+def _accuracies(family: families.Family, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    is_right = family.classes(scores) == labels
+    return is_right.all(1) if family.multilabel else is_right
+
+
+def _log_likelihoods(family: families.Family, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    if family.multilabel or not family.has_probabilities:  # The sum of the binary log losses.
+        return -family.value(labels, scores)
+    own = family.log_probabilities(scores)[np.arange(len(labels)), labels]
+    return np.maximum(own, -_LARGEST_LOSS)
+
+
+def _brier_scores(family: families.Family, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    errors = family.probabilities(scores)
+    errors[np.arange(len(labels)), labels] -= 1
+    return -np.square(errors).sum(1) / (2 if family.num_classes == 2 else 1)
+
+
+def _own_metric(scoring: Any, family: families.Family) -> Callable[..., np.ndarray] | None:
+    """The function that scores each row, for the metrics that need no scikit-learn scorer.
+
+    These know all the classes whichever a fold has, and cost a tenth of a scorer's validation.
+    """
+    metrics = {None: _log_likelihoods, "accuracy": _accuracies}
+    if family.has_probabilities and not family.multilabel:
+        metrics |= {"neg_log_loss": _log_likelihoods, "neg_brier_score": _brier_scores}
+    return metrics.get(scoring) if isinstance(scoring, str | None) else None
+
+
+def score_fits(
+    estimator: Any,
+    family: families.Family,
+    fits: Sequence[solvers.Fit],
+    rows: Inputs,
+    labels: np.ndarray,
+    weights: np.ndarray,
+) -> list[float]:
+    """The estimator's `scoring` of each fit, on rows whose `labels` are indices into `classes_`."""
+    x, kernels = rows.x, [fit.kernel for fit in fits]
+    if not len(labels):
+        return [np.nan] * len(fits)
+    if rows.offset is not None:  # A scorer can't pass an offset on, so it becomes a feature.
+        offset = estimator._event_sign * rows.offset[:, None]
+        x = sparse.hstack([x, offset], "csr") if sparse.issparse(x) else np.hstack([x, offset])
+        kernels = [np.vstack([kernel, [1.0]]) for kernel in kernels]
+    metric = _own_metric(estimator.scoring, family)
+    if metric is None:
+        candidate = copy.copy(estimator)
+        vars(candidate).pop("feature_names_in_", None)
+        candidate._features, candidate.n_features_in_ = training.Features(), x.shape[1]
+        candidate.scoring = None  # So that a scorer that calls `score` gets the accuracy.
+        scorer, results = check_scoring(candidate, estimator.scoring), []
+        for kernel, fit in zip(kernels, fits, strict=True):
+            candidate._keep(family, solvers.Penalty(), kernel, fit.bias)
+            results.append(_call_scorer(scorer, candidate, x, labels, weights))
+        return results
+    # On small folds the calls cost more than the arithmetic, so several fits are scored at once.
+    step, results = max(_BATCH_SCORES // (len(labels) * family.num_scores), 1), []
+    for first in range(0, len(fits), step):
+        batch = list(zip(kernels, fits, strict=True))[first : first + step]
+        scores = np.concatenate([x @ kernel + fit.bias for kernel, fit in batch], dtype=np.float64)
+        values = metric(family, np.concatenate([labels] * len(batch)), scores)
+        results += (values.reshape(len(batch), -1) @ weights / weights.sum()).tolist()
+    return results
+
+
+def _call_scorer(
+    scorer: Any, candidate: Any, x: Any, labels: np.ndarray, weights: np.ndarray
+) -> float:
+    y = labels if labels.ndim == 2 else candidate.classes_[labels]
+    try:
+        return scorer(
+            candidate, x, y, **({"sample_weight": weights} if (weights != 1).any() else {})
+        )
+    except ValueError:
+        if labels.ndim == 2 or len(np.unique(labels)) == len(candidate.classes_):
+            raise
+    # Metrics of probabilities take the classes from `y`, so it gets a row of weight 0 for each.
+    count = len(candidate.classes_)
+    padded = np.append(np.arange(len(y)), np.zeros(count, int))
+    y, weights = np.append(y, candidate.classes_), np.append(weights, np.zeros(count))
+    return scorer(candidate, x[padded], y, sample_weight=weights)

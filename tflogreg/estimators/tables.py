@@ -1,0 +1,273 @@
+"""Reads the columns of pandas, polars and Arrow tables into one form."""
+
+import difflib
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+_NUMBER = re.compile(r"\s*[-+]?[$€£]?\s*[-+]?[.,]?\d[\d., ]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
+_DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ T].*)?")
+_NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_DATE_OBJECTS = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
+
+# Text is taken for an identifier if it has this many levels, and this many for each row.
+_IDENTIFIER_LEVELS, _IDENTIFIER_SHARE = 10, 0.75
+
+
+class Column(NamedTuple):
+    """One column. Text and categories are a `pd.Categorical`, in which blank text is missing."""
+
+    name: Hashable
+    kind: Literal["number", "text", "category", "date", "other"]
+    values: Any
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it is text or a category."""
+        return self.kind in ("text", "category")
+
+    def missing(self) -> np.ndarray:
+        """Whether each row has no value."""
+        return np.asarray(pd.isna(self.values))
+
+    def take(self, rows: np.ndarray | None) -> "Column":
+        """These rows, or all of them for `None`."""
+        if rows is None:
+            return self
+        values = self.values[rows]
+        # Whole numbers and booleans with gaps are objects, until the gaps are gone.
+        is_object = self.kind == "number" and values.dtype == object
+        return self._replace(values=_numbers(values) if is_object else values)
+
+    def levels(self) -> list[Any]:
+        """The values that occur: in a category's own order, and otherwise sorted."""
+        values = pd.Categorical(self.values)
+        counts = np.bincount(values.codes[values.codes >= 0], minlength=len(values.categories))
+        return values.categories[counts > 0].tolist()
+
+    def codes(self, levels: list[Any]) -> np.ndarray:
+        """Each row's position in `levels`, for a column without missing values."""
+        values, position = pd.Categorical(self.values), {level: i for i, level in enumerate(levels)}
+        known = [position.get(level, -1) for level in values.categories.tolist()]
+        codes = np.array([*known, -1], np.int32)[values.codes]
+        if (codes < 0).any():
+            unseen = np.asarray(values[codes < 0][:1]).tolist()[0]
+            raise ValueError(
+                f"Column {self.name!r} has a level that the fit didn't see, so it has no "
+                f"coefficient. Expected one of {abridged(levels)}. Correct or drop those rows, or "
+                f"merge rare levels into one before fitting. Received: {unseen!r}"
+            )
+        return codes
+
+    def numbers(self) -> np.ndarray:
+        """The values as an array of numbers, with NaN where one is missing."""
+        if self.kind == "number":
+            return _floats(self.values) if self.values.dtype == object else self.values
+        if self.missing().all():
+            return np.full(len(self.values), np.nan)
+        self.check_feature(may_be_identifier=False)
+        raise ValueError(
+            f"Column {self.name!r} must hold numbers. Convert it with `pandas.to_numeric`. "
+            f"Received: the {self.kind} {abridged(self.levels())}"
+        )
+
+    def check_feature(self, may_be_identifier: bool = True) -> None:
+        """Raises for a column that can't be a feature, or that would be coded by mistake."""
+        if self.kind == "date":
+            raise _date_error(self.name, self.values[0])
+        if self.kind == "other":
+            raise ValueError(
+                f"Column {self.name!r} must hold numbers, text or a category. Convert it or drop "
+                f"it. Received: {self.values[0]!r}"
+            )
+        if self.kind == "text":
+            self._check_text(may_be_identifier)
+
+    def _check_text(self, may_be_identifier: bool) -> None:
+        levels = self.levels()
+        codes = self.values.remove_unused_categories().codes
+        shares = np.bincount(codes[codes >= 0]) / max((codes >= 0).sum(), 1)
+        as_category = 'If its values are levels, say so with `astype("category")`.'
+
+        def mostly(pattern: re.Pattern[str]) -> bool:
+            matches = np.array([bool(pattern.fullmatch(level)) for level in levels], bool)
+            return shares[matches].sum() > 0.5 or 2 * matches.sum() > len(levels)
+
+        if mostly(_DATE):
+            raise _date_error(self.name, levels[0], as_category)
+        if mostly(_NUMBER):
+            odd = [level for level in levels if not _is_float(level)]
+            odd.sort(key=lambda level: bool(_NUMBER.fullmatch(level)))
+            raise ValueError(
+                f"Column {self.name!r} is text, but {'most' if odd else 'all'} of it is numbers. "
+                "Convert it with `pandas.to_numeric`, or read the file with the right `na_values`, "
+                f"`decimal` and `thousands`. {as_category} Received: {abridged(odd or levels)}"
+            )
+        if may_be_identifier and len(levels) >= max(
+            _IDENTIFIER_LEVELS, _IDENTIFIER_SHARE * len(codes)
+        ):
+            raise ValueError(
+                f"Column {self.name!r} has nearly a level for each row, like a name or an "
+                f"identifier. Drop it, or merge its rare levels. {as_category} "
+                f"Received: {len(levels):,} levels in {len(codes):,} rows"
+            )
+        first_spelling: dict[str, str] = {}
+        for level in levels:
+            if (twin := first_spelling.setdefault(level.strip(), level)) != level:
+                raise ValueError(
+                    f"Column {self.name!r} has levels that differ only in spaces. Remove them with "
+                    f"`str.strip()`. Received: {twin!r} and {level!r}"
+                )
+
+
+class Table:
+    """A pandas, polars or Arrow table, whose columns are read when they are asked for."""
+
+    def __init__(self, frame: Any) -> None:
+        self.is_pandas = isinstance(frame, pd.DataFrame)
+        self._frame = frame if self.is_pandas else nw.from_native(frame, eager_only=True)
+        self.names: list[Any] = (
+            self._frame.columns.tolist() if self.is_pandas else self._frame.columns
+        )
+        self.num_rows = len(self._frame)
+
+    @classmethod
+    def of(cls, x: Any) -> "Table | None":
+        """The table that `x` is, or `None` for an array or anything else."""
+        if isinstance(x, np.ndarray | list) or sparse.issparse(x):
+            return None
+        if nw.dependencies.is_polars_lazyframe(x):
+            raise ValueError("`X` must hold its rows. Call `collect()` on the lazy frame first.")
+        is_table = isinstance(x, pd.DataFrame) or nw.dependencies.is_into_dataframe(x)
+        return cls(x) if is_table else None
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the rows."""
+        return self._frame.index if self.is_pandas else pd.RangeIndex(self.num_rows)
+
+    def column(self, name: Hashable, needed_by: str = "the fit") -> Column:
+        """The one column of that name."""
+        if name not in self.names:
+            raise unknown_column(name, self.names, needed_by)
+        if self.names.count(name) > 1:
+            raise ValueError(f"`X` has several columns named {name!r}. Rename or drop all but one.")
+        return read_column(name, self._frame[name])
+
+    def numbers(self, names: Sequence[Any]) -> Any:
+        """Those columns as one matrix, or `None` unless all of them have plain numeric dtypes."""
+        frame = self._frame if len(names) == len(self.names) else self._frame[list(names)]
+        if not self.is_pandas:
+            is_plain = all(
+                dtype.is_integer() or dtype.is_float() for dtype in frame.schema.values()
+            )
+            return frame.to_numpy() if is_plain and names else None
+        dtypes = set(frame.dtypes.tolist())
+        if dtypes and all(isinstance(dtype, pd.SparseDtype) for dtype in dtypes):
+            # Only a fill value of 0 can be left out of a sparse matrix.
+            if all(dtype.fill_value == 0 for dtype in dtypes):
+                return sparse.csr_array(frame.sparse.to_coo())
+        elif dtypes and all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes):
+            return frame.to_numpy(np.result_type(*dtypes))
+        return None
+
+
+def is_series(values: Any) -> bool:
+    """Whether `values` is a column of pandas, polars or Arrow."""
+    if isinstance(values, np.ndarray | list):
+        return False
+    return isinstance(values, pd.Series | pd.Categorical) or nw.dependencies.is_into_series(values)
+
+
+def read_column(name: Hashable, values: Any) -> Column:
+    """The column that a series of any library, or a list or array of one dimension, holds."""
+    if not isinstance(values, pd.Series):
+        is_foreign = is_series(values) and not isinstance(values, pd.Categorical)
+        values = _to_pandas(values) if is_foreign else pd.Series(values)
+    dtype = values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Column(name, "category", values.array)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return Column(name, "number", values.to_numpy())
+    if dtype.kind in "mM":
+        return Column(name, "date", values.array)
+    inferred = "string" if isinstance(dtype, pd.StringDtype) else None
+    if inferred is None:
+        values = values.to_numpy(object, na_value=None)
+        inferred = pd.api.types.infer_dtype(values)
+    if inferred in _NUMERIC_OBJECTS:
+        return Column(name, "number", _numbers(values))
+    if inferred in _DATE_OBJECTS:
+        return Column(name, "date", values)
+    if inferred != "string":
+        # A spreadsheet gives a mixture of numbers and text where one cell has a note in it.
+        if not all(np.isscalar(value) or value is None for value in values):
+            return Column(name, "other", values)
+        values = np.array([None if value is None else str(value) for value in values], object)
+    codes, levels = pd.factorize(values, sort=True)
+    text = pd.Categorical.from_codes(codes, pd.Index(levels, object), validate=False)
+    blanks = [level for level in text.categories.tolist() if not level.strip()]
+    return Column(name, "text", text.remove_categories(blanks) if blanks else text)
+
+
+def _to_pandas(native: Any) -> pd.Series:
+    """A polars or Arrow column. Their own conversions would make polars users install Arrow."""
+    series = nw.from_native(native, series_only=True)
+    # A polars `Categorical` has no order of its own, unlike an `Enum` or an Arrow dictionary.
+    is_dictionary = series.dtype == nw.Categorical and not series.implementation.is_polars()
+    if is_dictionary:
+        return series.to_pandas()
+    if series.dtype == nw.Enum or series.dtype == nw.Categorical:
+        levels = series.cat.get_categories().to_list() if series.dtype == nw.Enum else None
+        return pd.Series(pd.Categorical(series.cast(nw.String).to_numpy(), levels))
+    if series.dtype == nw.String or not series.dtype.is_nested():
+        return pd.Series(series.to_numpy())
+    return pd.Series(series.to_list(), dtype=object)
+
+
+def _numbers(objects: np.ndarray) -> np.ndarray:
+    """Numbers in a dtype of their own, unless that would turn whole ones or booleans to floats."""
+    inferred = pd.api.types.infer_dtype(objects)
+    if inferred not in ("integer", "boolean"):
+        return _floats(objects)
+    return objects if pd.isna(objects).any() else np.array(objects.tolist())
+
+
+def _floats(objects: np.ndarray) -> np.ndarray:
+    return np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
+
+
+def _is_float(text: str) -> bool:
+    try:
+        return bool(np.isfinite(float(text)))
+    except ValueError:
+        return False
+
+
+def _date_error(name: Hashable, example: Any, other_fix: str = "") -> ValueError:
+    return ValueError(
+        f"Column {name!r} holds dates or times, which have no single coding. Turn it into numbers, "
+        f"such as the days since a start, or drop it. {other_fix} Received: {str(example)!r}"
+    )
+
+
+def unknown_column(name: Hashable, names: Sequence[Any], needed_by: str) -> ValueError:
+    """The error for a name that is no column's."""
+    by_lower_case = {str(other).lower(): other for other in names}
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, 1)
+    hint = f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+    return ValueError(
+        f"`X` has no column {name!r}, which {needed_by} needs.{hint} "
+        f"Received: the columns {abridged(names)}"
+    )
+
+
+def abridged(values: Sequence[Any], most: int = 8) -> str:
+    """A list for a message, of which only the start is shown."""
+    shown = repr(list(values[:most]))
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"

@@ -1,0 +1,201 @@
+"""The sums over the rows that standard errors need, taken while the rows are still there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from tflogreg.families import Terms
+
+_BLOCK_ENTRIES = 2**17
+_MIN_BLOCK_ROWS = 2048
+# Eigenvalues of a correlation matrix below this share of the largest are rounding errors.
+_SINGULAR = 1e-13
+
+
+class Centered:
+    """A design matrix with the intercept first, whose other columns have their means taken out.
+
+    Products of such columns keep their precision however far the features are from 0.
+
+    Attributes:
+        to_user: The matrix that takes coefficients of these columns to those of the user's.
+    """
+
+    def __init__(self, x: Any, intercept: bool, weights: np.ndarray) -> None:
+        self.intercept, self.width = intercept, x.shape[1] + intercept
+        self.is_sparse = sparse.issparse(x)
+        self._x = x = sparse.csr_array(x) if self.is_sparse else x
+        self._shift = np.zeros(self.width)
+        self.to_user = np.eye(self.width)
+        constant = (0, 1.0) if intercept else _constant_column(x)
+        if constant is not None:
+            sums = sum(weights[rows] @ x[rows] for rows in self._slices())
+            means = sums / weights.sum()
+            if self.is_sparse:  # Only a column without zeros can be shifted and stay sparse.
+                means *= np.bincount(x.indices, minlength=x.shape[1]) == x.shape[0]
+            self._shift[int(intercept) :], self._shift[constant[0]] = means, 0.0
+            self.to_user[constant[0]] -= self._shift / constant[1]
+
+    def _slices(self) -> Iterator[slice]:
+        num_rows = self._x.shape[0]
+        entries_a_row = self._x.size // num_rows + 1
+        size = max(_BLOCK_ENTRIES * (8 if self.is_sparse else 1) // entries_a_row, _MIN_BLOCK_ROWS)
+        return (slice(start, start + size) for start in range(0, num_rows, size))
+
+    def blocks(self) -> Iterator[tuple[slice, Any]]:
+        """The matrix in float64, a block of rows at a time."""
+        for rows in self._slices():
+            x = self._x[rows]
+            if self.is_sparse:
+                ones = [sparse.csr_array(np.ones((x.shape[0], 1)))] * self.intercept
+                block = sparse.csr_array(sparse.hstack([*ones, x], "csr", np.float64), copy=True)
+                block.sum_duplicates()
+                block.data -= self._shift[block.indices]
+            else:
+                block, first = np.empty((len(x), self.width)), int(self.intercept)
+                block[:, :first] = 1.0
+                np.subtract(x, self._shift[first:], out=block[:, first:])
+            yield rows, block
+
+    def dense(self) -> np.ndarray:
+        """The whole matrix."""
+        return np.concatenate([_dense(block) for _, block in self.blocks()])
+
+
+@dataclass(frozen=True, eq=False)
+class Information:
+    """Sums over the rows at an optimum, in centred coordinates, where they invert accurately.
+
+    Each matrix has a row for each score's coefficients in turn.
+
+    Attributes:
+        hessian: The Hessian of the summed loss, which is the observed information.
+        outer_products: The sum of each row's gradient times itself, with weights as frequencies.
+        to_user: The matrix that takes one score's coefficients to the user's, intercept first.
+        collinear: The features that are constant, or a combination of others.
+        sampled_products: `outer_products` for sampling weights, unless every weight is 1.
+        cluster_products: The sum of each cluster's gradient times itself, if there are clusters.
+        spans_constant: Whether there is an intercept, or a combination of features acts as one.
+    """
+
+    hessian: np.ndarray
+    outer_products: np.ndarray
+    to_user: np.ndarray
+    collinear: tuple[int, ...]
+    sampled_products: np.ndarray | None = None
+    cluster_products: np.ndarray | None = None
+    spans_constant: bool = True
+
+    def covariance(self, products: np.ndarray | None = None) -> np.ndarray:
+        """The covariance in centred coordinates: the sandwich around `products`, if given."""
+        inverse = linalg.cho_solve(linalg.cho_factor(self.hessian), np.eye(len(self.hessian)))
+        return inverse if products is None else inverse @ products @ inverse
+
+
+def measure(
+    x: Any, intercept: bool, terms: Terms, weights: np.ndarray, cluster: np.ndarray | None = None
+) -> Information:
+    """The information in the rows of `x`.
+
+    Args:
+        x: The features, dense or CSR.
+        intercept: Whether the model has one.
+        terms: Each row's gradient by its scores, and its Hessian's entries in the order of
+            `np.tril_indices`, at the optimum.
+        weights: The weight of each row.
+        cluster: The index of each row's cluster.
+    """
+    gradients, curvatures = terms.gradient, weights[:, None] * terms.curvature
+    first, second = np.tril_indices(gradients.shape[1])
+    # Means weighted by curvature ignore a far outlier that is fitted perfectly.
+    matrix = Centered(x, intercept, curvatures[:, 0])
+    products = weights[:, None] * gradients[:, first] * gradients[:, second]
+    factors = [curvatures, products]
+    if (weights != 1).any():
+        factors.append(weights[:, None] * products)
+    hessian, outer_products, *sampled = _grams(matrix, factors, gradients.shape[1])
+    collinear = collinear_features(hessian, matrix)
+    return Information(
+        hessian,
+        outer_products,
+        matrix.to_user,
+        collinear,
+        sampled[0] if sampled else None,
+        None
+        if cluster is None
+        else _cluster_products(matrix, weights[:, None] * gradients, cluster),
+        intercept or (not collinear and _spans_constant(matrix, hessian, curvatures[:, 0])),
+    )
+
+
+def collinear_features(gram: np.ndarray, matrix: Centered) -> tuple[int, ...]:
+    """The features that take part in the null space of a weighted Gram matrix or Hessian."""
+    spreads = np.sqrt(np.abs(gram.diagonal()))
+    spreads[spreads == 0] = 1.0
+    correlations = gram / spreads / spreads[:, None]
+    try:  # A factorisation is far cheaper than the eigenvalues, and usually settles it.
+        if np.linalg.cholesky(correlations).diagonal().min() > 1e-3:
+            return ()
+    except np.linalg.LinAlgError:
+        pass
+    values, vectors = np.linalg.eigh(correlations)
+    shares = np.square(vectors[:, values < _SINGULAR * max(values[-1], 1.0)]).sum(1)
+    features = np.unique(np.flatnonzero(shares > 1e-10) % matrix.width) - matrix.intercept
+    return tuple(features[features >= 0].tolist())
+
+
+def _grams(matrix: Centered, factors: list[np.ndarray], num_scores: int) -> list[np.ndarray]:
+    """`Σᵢ Fᵢ ⊗ xᵢxᵢᵀ` for each array of factors, whose row `i` is the lower triangle of `Fᵢ`."""
+    pairs, width = np.transpose(np.tril_indices(num_scores)), matrix.width
+    grams = np.zeros((len(factors), num_scores, num_scores, width, width))
+    for rows, block in matrix.blocks():
+        transposed = block.T.tocsr() if matrix.is_sparse else block.T
+        for gram, factor in zip(grams, factors, strict=True):
+            for (a, b), column in zip(pairs, factor[rows].T, strict=True):
+                if matrix.is_sparse or column.min() < 0:
+                    gram[a, b] += _dense(transposed @ _scale_rows(block, column))
+                else:  # BLAS takes half the time for a matrix times its own transpose.
+                    scaled = _scale_rows(block, np.sqrt(column))
+                    gram[a, b] += scaled.T @ scaled
+    grams[:, pairs[:, 1], pairs[:, 0]] = grams[:, pairs[:, 0], pairs[:, 1]]
+    return [gram.swapaxes(1, 2).reshape(num_scores * width, -1).copy() for gram in grams]
+
+
+def _cluster_products(matrix: Centered, gradients: np.ndarray, cluster: np.ndarray) -> np.ndarray:
+    """`Σ gcgcᵀ`, where `gc` is the gradient by the coefficients, summed over a cluster's rows."""
+    stack = sparse.vstack if matrix.is_sparse else np.concatenate
+    x = stack([block for _, block in matrix.blocks()])
+    places = cluster, np.arange(len(cluster))
+    sums = [sparse.csr_array((column, places)) @ x for column in gradients.T]
+    joined = sparse.hstack(sums, "csr") if matrix.is_sparse else np.hstack(sums)
+    return _dense(joined.T @ joined)
+
+
+def _spans_constant(matrix: Centered, hessian: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether weighted least squares on the columns reproduces a column of ones."""
+    gram = hessian[: matrix.width, : matrix.width]
+    sums = sum(weights[rows] @ block for rows, block in matrix.blocks())
+    coefficients = linalg.cho_solve(linalg.cho_factor(gram), sums)
+    residuals = np.concatenate([block @ coefficients - 1 for _, block in matrix.blocks()])
+    return bool(weights @ residuals**2 < 1e-16 * weights.sum())
+
+
+def _constant_column(x: Any) -> tuple[int, float] | None:
+    """The position and the value of a column that holds one number other than 0."""
+    lowest, highest = (_dense(bound).ravel() for bound in (x.min(0), x.max(0)))
+    found = np.flatnonzero((lowest == highest) & (lowest != 0))
+    return (int(found[0]), float(lowest[found[0]])) if len(found) else None
+
+
+def _scale_rows(block: Any, factors: np.ndarray) -> Any:
+    if not sparse.issparse(block):
+        return block * factors[:, None]
+    data = block.data * np.repeat(factors, np.diff(block.indptr))
+    return sparse.csr_array((data, block.indices, block.indptr), block.shape)
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
