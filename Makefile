@@ -3,9 +3,9 @@ BIN := .venv/bin
 
 .PHONY: demo test
 
-# Each demo gets a folder of its own, since results are never overwritten.
+# An epoch of the digits is only 41 steps, so they need more epochs than the default grid has.
 demo: .venv/installed
-	$(BIN)/tflogreg sweep digits --out runs/demo-$$(date +%Y%m%d-%H%M%S)
+	$(BIN)/tflogreg sweep digits --epochs 10 30 100 300
 
 test: .venv/installed-test
 	$(BIN)/ruff check .

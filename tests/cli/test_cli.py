@@ -2,12 +2,20 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
 
+import tflogreg
 from tflogreg.cli import main
+
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(tflogreg.__file__).parents[1])}
+ENVIRONMENT.pop("TF_CPP_MIN_LOG_LEVEL", None)
+posix_only = pytest.mark.skipif(os.name != "posix", reason="It sends a POSIX signal.")
 
 
 def test_flags_set_each_axis(tmp_path, capsys):
@@ -44,6 +52,9 @@ def test_flags_set_each_axis(tmp_path, capsys):
         ("sweep digits --out out --optimizer adma", "adma"),
         ("sweep digits --out out --l2 -1", "l2"),
         ("compare digits --out out --models forest", "forest"),
+        ("compare digits --out out --features patchs", "patchs"),
+        ("compare digits --out out --image-size 0", "image_size"),
+        ("predict nowhere a.jpg --out out.csv", "nowhere"),
     ],
 )
 def test_a_mistake_gets_one_message_and_no_folder(tmp_path, monkeypatch, capsys, command, message):
@@ -54,20 +65,92 @@ def test_a_mistake_gets_one_message_and_no_folder(tmp_path, monkeypatch, capsys,
     assert not list(tmp_path.iterdir())
 
 
-def test_compare_prints_accuracy_and_time(capsys):
+def test_help_and_mistakes_import_nothing_slow(tmp_path):
+    code = """
+import contextlib, sys
+from tflogreg.cli import main
+for command in ["-h", "sweep -h", "compare -h", "predict -h", "sweep digits --epochs x"]:
+    with contextlib.suppress(SystemExit):
+        main(command.split())
+for flags in ["--l2 -1", "--optimizer adma", "--normalize x", "--features a.keras", "--seed -1"]:
+    assert main(["sweep", "digits", *flags.split()]) == 2
+assert main(["compare", "digits", "--models", "x"]) == main(["compare", "a.npz"]) == 2
+assert main(["predict", "a", "b"]) == 2
+assert not {"tensorflow", "keras", "pandas", "sklearn", "matplotlib"} & set(sys.modules)
+"""
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_compare_prints_the_scores_and_the_winner(capsys):
     assert main(["compare", "digits", "--models", "lda,softmax"]) == 0
-    header, *rows = (line.split() for line in capsys.readouterr().out.splitlines()[-3:])
-    table = pd.DataFrame(rows, columns=header)
-    assert list(table.model) == ["lda", "softmax"]
-    assert (table.test_accuracy.astype(float) > 0.9).all()
-    assert (table.seconds.astype(float) >= 0).all()
+    printed = capsys.readouterr().out
+    for words in ("balanced accuracy", "log loss", "The winner is", "--out DIR"):
+        assert words in printed
+    for name in (
+        "linear discriminant analysis",
+        "softmax regression",
+        "always the commonest class",
+    ):
+        (line,) = (line for line in printed.splitlines() if line.startswith(name))
+        accuracy = float([word for word in line.split() if "%" in word][1][:-1])
+        assert accuracy < 11 if "commonest" in name else accuracy > 90
 
 
-@pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
-def test_ctrl_c_ends_a_real_run_with_no_file_traceback_or_log_noise(tmp_path):
+def test_sweep_has_a_default_folder_that_predict_takes(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    flags = "--image-size 6x4 --optimizer sgd --normalize rescale --l2 0"
+    assert main(["sweep", "digits", *flags.split()]) == 0
+    (out,) = Path("runs").iterdir()
+    printed = capsys.readouterr().out
+    assert "(4, 6, 1)" in printed
+    assert "still improving" in printed
+    np.save("new.npy", np.zeros((2, 8, 8), np.uint8))
+    assert main(["predict", str(out), "new.npy"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert (lines[0], len(lines)) == ("row,class,probability", 3)
+    assert main(["predict", str(out), "new.npy", "gone.jpg", "--out", "labels.csv"]) == 1
+    assert "gone.jpg" in capsys.readouterr().err
+    assert len(pd.read_csv("labels.csv")) == 2
+
+
+@posix_only
+@pytest.mark.parametrize("how", ["in a finaliser", "caught", "replaced"])
+def test_an_interrupt_that_a_library_swallows_still_ends_the_run(
+    tmp_path, monkeypatch, capsys, how
+):
+    class Interrupting:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def save(model, path):
+        try:
+            Interrupting() if how == "in a finaliser" else signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt:
+            if how == "replaced":
+                raise RuntimeError("can't write") from None
+        for _ in range(1000):
+            time.sleep(0.01)
+        pytest.fail("The interrupt was lost.")
+
+    monkeypatch.setattr(keras.Model, "save", save)
+    assert main(["compare", "digits", "--models", "lda", "--out", str(tmp_path / "out")]) == 130
+    assert "Traceback" not in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("number", "cue"), [(signal.SIGINT, "tensorflow.python"), (signal.SIGTERM, "Training")]
+)
+def test_a_signal_ends_a_real_run_with_no_file_traceback_or_log_noise(tmp_path, number, cue):
     command = ["sweep", "digits", "--out", str(tmp_path / "out"), "--epochs", "1000000"]
+    flags = [] if cue == "Training" else ["-X", "importtime"]  # This shows that start-up has begun.
     with subprocess.Popen(
-        [sys.executable, "-m", "tflogreg", *command],
+        [sys.executable, *flags, "-m", "tflogreg", *command],
+        env=ENVIRONMENT,
         stderr=subprocess.PIPE,
         text=True,
         # A shell's background job ignores the signal, and so would its children.
@@ -75,13 +158,16 @@ def test_ctrl_c_ends_a_real_run_with_no_file_traceback_or_log_noise(tmp_path):
     ) as process:
         try:
             # Each redraw of the bar reads as a line. The second comes after the first steps.
-            bars = (line for line in process.stderr if line.startswith("Training"))
-            seen = next(bars) + next(bars)
-            process.send_signal(signal.SIGINT)
+            seen = ""
+            for line in process.stderr:
+                seen += line
+                if seen.count(cue) >= 2:
+                    break
+            process.send_signal(number)
+            seen += process.stderr.read()
             assert process.wait(60) == 130
         finally:
             process.kill()
-        lines = [line for line in (seen + process.stderr.read()).splitlines() if line]
-    assert lines[-1] == "tflogreg: interrupted."
-    assert all(line.startswith("Training") and "XLA" not in line for line in lines[:-1])
+    assert seen.splitlines()[-1] == "tflogreg: interrupted."
+    assert not any(noise in seen for noise in ("Traceback", "XLA service", "cuInit"))
     assert not list(tmp_path.iterdir())

@@ -15,7 +15,8 @@ def save(path, mode="RGB", size=(6, 4), **options):
     pixels = np.random.default_rng(list(path.name.encode())).integers(0, 256, (*size[::-1], 4))
     Image.fromarray(pixels.astype(np.uint8)).convert(mode).save(path, **options)
     with Image.open(path) as image:
-        return np.asarray(image.convert("RGBA"))[..., :3]
+        white = Image.new("RGBA", size, "white")
+        return np.asarray(Image.alpha_composite(white, image.convert("RGBA")))[..., :3]
 
 
 @pytest.fixture
@@ -71,19 +72,64 @@ def test_without_a_test_folder_the_split_is_seeded_stratified_and_told(root):
     np.testing.assert_array_equal(first.x_test, second.x_test)
 
 
-@pytest.mark.parametrize("keep", [0, 0.1, 0.97])
-def test_a_corrupt_image_is_named(root, keep):
-    path = root / "test" / "dog" / "broken.jpg"
-    save(path)
-    path.write_bytes(path.read_bytes()[: int(keep * path.stat().st_size)])
-    with pytest.raises(ValueError, match=r"Can't read.*broken\.jpg"):
+@pytest.mark.parametrize("size", [(6, 4), (100, 80)])
+def test_unreadable_images_are_named_together(root, size):
+    for keep, folder in [(0, "train/cat"), (0.1, "test/cat"), (0.97, "test/dog")]:
+        save(path := root / folder / f"broken{keep}.jpg", size=size)
+        path.write_bytes(path.read_bytes()[: int(keep * path.stat().st_size)])
+    (root / "train" / "dog" / "link.png").symlink_to("nowhere")
+    with pytest.raises(ValueError, match="Can't read 4 of the 24 images") as caught:
         datasets.load(root)
+    for name in ("broken0.jpg: the file is empty", "broken0.1.jpg", "broken0.97.jpg", "link.png"):
+        assert name in str(caught.value)
 
 
-@pytest.mark.parametrize("name", ["train/cat/0.png", "test/dog/z.png"])
-def test_an_odd_size_is_named_even_if_it_comes_first(root, name):
-    save(root / name, size=(4, 6))
-    with pytest.raises(ValueError, match=f"most are 6×4.*4×6 in .*{name}"):
+def test_class_folders_may_sit_at_the_top_and_have_any_name(tmp_path, monkeypatch):
+    for name in ("car", "test tube", "train"):
+        for i in range(5):
+            save(tmp_path / "digits" / name / f"{i}.png")
+    (tmp_path / "digits" / "runs").mkdir()
+    (tmp_path / "digits" / "car" / "loop").symlink_to(tmp_path / "digits")
+    monkeypatch.chdir(tmp_path)
+    for source in ("digits", "."):  # The second is a single folder around the data set.
+        data = datasets.load(source)
+        assert data.class_names == ("car", "test tube", "train")
+        assert (len(data.y_train), len(data.y_test)) == (12, 3)
+        assert "no images: runs" in data.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("train", "val"),
+        ("train", "valid"),
+        ("TRAIN", "Validation"),
+        ("Training", "Testing"),
+        ("seg_train", "seg_test"),
+    ],
+)
+def test_other_names_of_splits(root, train, test):
+    expected = datasets.load(root)
+    (root / "test" / "cat").rename(root / "test" / "Cat")
+    (root / "train").rename(root / train)
+    (root / "test").rename(root / test)
+    found = datasets.load(root)
+    for name in ("x_train", "y_train", "x_test", "y_test"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name))
+
+
+def test_validation_images_join_the_training_set_unless_the_test_images_have_no_labels(root):
+    for name in ("cat", "dog"):
+        save(root / "val" / name / "a.png")
+    data = datasets.load(root)
+    assert (len(data.y_train), len(data.y_test)) == (12, 10)
+    assert "val/ join" in data.notes[0]
+    shutil.rmtree(root / "test")
+    save(root / "test" / "unknown.png")
+    data = datasets.load(root)
+    assert (len(data.y_train), len(data.y_test)) == (10, 2)
+    shutil.copytree(root / "val", root / "valid")
+    with pytest.raises(ValueError, match=r"one validation folder.*'val', 'valid'"):
         datasets.load(root)
 
 
@@ -94,12 +140,11 @@ def test_wrong_classes_and_layouts_are_named(root):
     (root / "train" / "emu").mkdir()
     with pytest.raises(ValueError, match="'emu' has no images"):
         datasets.load(root)
-    with pytest.raises(ValueError, match=r"must hold train/<class>/.*'cat'"):
-        datasets.load(root / "train")
+    with pytest.raises(ValueError, match=r"one folder of images for each class.*5 image"):
+        datasets.load(root / "train" / "cat")
 
 
-def test_images_that_cannot_fit_are_refused_unread(root, monkeypatch):
+def test_images_that_cannot_fit_are_refused(root, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=1000))
-    monkeypatch.setattr(datasets.folder.images, "read_images", None)
-    with pytest.raises(MemoryError, match="20 images of 6×4"):
-        datasets.load(root)
+    with pytest.raises(MemoryError, match=r"20 images of 6×4.*--image-size"):
+        datasets.load(root, image_size=(4, 6))

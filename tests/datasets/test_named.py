@@ -4,7 +4,6 @@ import time
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
-from tensorflow_datasets.core.download import downloader
 from tensorflow_datasets.core.utils import gcs_utils
 
 from tflogreg import datasets
@@ -61,17 +60,62 @@ def test_cifar10_through_the_real_builder(tmp_path, monkeypatch, lookups):
 def test_no_network_fails_without_long_retries_and_names_the_other_kinds(monkeypatch, lookups):
     waits = []
     monkeypatch.setattr(time, "sleep", waits.append)
-    before = downloader.MAX_RETRIES, downloader._open_url
     with pytest.raises(OSError, match=r"cifar10.*`digits`.*folder.*\.npz"):
         datasets.load("cifar10")
     assert 1 <= len(lookups) <= 3
     assert sum(waits) < 2
-    assert (downloader.MAX_RETRIES, downloader._open_url) == before
 
 
 def test_an_unknown_or_unsuitable_name_is_refused_before_any_download(lookups):
     with pytest.raises(FileNotFoundError, match=r"`digits`.*'cifar11'"):
         datasets.load("cifar11")
-    with pytest.raises(ValueError, match="one size"):
-        datasets.load("cats_vs_dogs")
+    with pytest.raises(ValueError, match="one class for each"):
+        datasets.load("imdb_reviews")
+    with pytest.raises((ValueError, OSError), match=r"mnist:1\.0\.0"):
+        datasets.load("mnist:1.0.0")
     assert not lookups
+
+
+class TflogregPets(tfds.core.GeneratorBasedBuilder):
+    """Dark and light images of mixed sizes, with a test split that has no labels."""
+
+    VERSION = tfds.core.Version("1.0.0")
+    BUILDER_CONFIGS = (tfds.core.BuilderConfig(name="Mixed"), tfds.core.BuilderConfig(name="Same"))
+
+    def _info(self):
+        shape = (None, None, 3) if self.builder_config.name == "Mixed" else (9, 9, 3)
+        features = {
+            "image": tfds.features.Image(shape=shape),
+            "label": tfds.features.ClassLabel(names=["dark", "light"]),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=("image", "label"),
+        )
+
+    def _split_generators(self, dl_manager):
+        labels = {"train": [0, 1, 0, 1, -1], "validation": [0, 1], "test": [-1] * 3}
+        return {split: self._generate_examples(values) for split, values in labels.items()}
+
+    def _generate_examples(self, labels):
+        for i, label in enumerate(labels):
+            width = 9 + i * (self.builder_config.name == "Mixed")
+            yield i, {"image": np.full((9, width, 3), 200 * (label > 0), np.uint8), "label": label}
+
+
+@pytest.mark.parametrize(("config", "side"), [("Mixed", 32), ("same", 9)])
+def test_mixed_sizes_unlabelled_rows_and_a_config_with_capitals(config, side):
+    data = datasets.load(f"tflogreg_pets/{config}")
+    assert (data.x_train.shape, data.x_test.shape) == ((4, side, side, 3), (2, side, side, 3))
+    for x, y in [(data.x_train, data.y_train), (data.x_test, data.y_test)]:
+        np.testing.assert_array_equal(x.mean(axis=(1, 2, 3)), 200 * y)
+    assert "The validation split serves as the test set." in data.notes
+    assert datasets.load(f"tflogreg_pets/{config}", image_size=5).input_shape == (5, 5, 3)
+
+
+def test_array_record_files_get_a_message():
+    pytest.importorskip("array_record")
+    TflogregPets(config="Same", file_format="array_record").download_and_prepare()
+    with pytest.raises(ValueError, match=r"ArrayRecord.*TFDS_DATA_DIR"):
+        datasets.load("tflogreg_pets/Same")

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 
 from tflogreg import datasets, models
-from tflogreg.experiments import compare
+from tflogreg.experiments import compare, scores
 
 DIGITS = datasets.load("digits")
 FEW, FEW_TEST = (np.flatnonzero(np.isin(y, [3, 8, 9])) for y in (DIGITS.y_train, DIGITS.y_test))
@@ -41,7 +42,18 @@ def test_each_saved_model_scores_what_the_table_says(saved):
         assert saved_accuracy(out, row.model, DATA) == pytest.approx(row.test_accuracy)
         path = result.paths[result.paths.model == row.model]
         assert len(path) >= 3
-        assert row.val_accuracy == pytest.approx(path.val_accuracy.max())
+        chosen = path.loc[path.val_loss.idxmin()]
+        np.testing.assert_array_equal([row.l2, row.shrinkage], [chosen.l2, chosen.shrinkage])
+        predicted = models.predict_classes(result.models[row.model], DATA.x_test)
+        balanced = balanced_accuracy_score(DATA.y_test, predicted)
+        assert row.test_balanced_accuracy == pytest.approx(balanced)
+        if row.model in ("ovo", "svm"):
+            assert np.isnan(row.test_log_loss)
+        else:
+            probabilities = models.predict_proba(result.models[row.model], DATA.x_test)
+            assert row.test_log_loss == pytest.approx(log_loss(DATA.y_test, probabilities), 1e-3)
+    assert list(table.model[table.winner]) == [result.winner]
+    assert (out / "best.keras").read_bytes() == (out / f"{result.winner}.keras").read_bytes()
     assert json.loads((out / "settings.json").read_text())["command"] == "compare"
 
 
@@ -84,6 +96,46 @@ def test_two_unbalanced_classes_in_awkward_units():
     assert compare(data, "softmax", progress=False).table.test_accuracy[0] > 0.98
     with pytest.raises(ValueError, match="need images"):
         compare(data, features="patches")
+
+
+def test_a_rare_class_is_not_erased():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(4000, 2))
+    y = random.random(4000) < 1 / (1 + np.exp(4 - 0.7 * x[:, 0] + 0.7 * x[:, 1]))
+    result = compare(datasets.from_arrays(x, y), "softmax", progress=False)
+    kernel = models.head_of(result.models["softmax"]).kernel.numpy()
+    np.testing.assert_allclose(kernel[:, 0], [0.7, -0.7], atol=0.25)
+    assert result.baseline["test_balanced_accuracy"] == 0.5
+    assert result.baseline["test_accuracy"] == pytest.approx(1 - result.data.y_test.mean())
+    assert result.table.test_log_loss[0] < result.baseline["test_log_loss"]
+
+
+@pytest.mark.parametrize(("held_rows", "winner"), [(100, "lda"), (2000, "ovr"), (10**5, "svm")])
+def test_the_winner_has_the_best_probabilities_within_the_margin(held_rows, winner):
+    table = pd.DataFrame(
+        [("svm", 0.9, np.nan), ("softmax", 0.895, 0.4), ("ovr", 0.89, 0.3), ("lda", 0.86, 0.2)],
+        columns=["model", "val_accuracy", "val_log_loss"],
+    )
+    assert scores.ranked_finalists(table, held_rows)[0] == winner
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_timestamps_are_not_rounded(tmp_path, dtype):
+    seconds = np.random.default_rng(0).integers(0, 200, (500, 1))
+    data = datasets.from_arrays((1_700_000_000 + seconds).astype(dtype), seconds >= 100)
+    result = compare(data, "softmax", out=tmp_path, progress=False)
+    assert result.table.test_accuracy[0] >= 0.99
+    assert saved_accuracy(tmp_path, "best", data) == result.table.test_accuracy[0]
+
+
+def test_a_model_past_its_limit_is_left_out_unless_it_was_asked_for():
+    y = np.arange(600) % 300
+    data = datasets.from_arrays(np.zeros((600, 1)), y, np.zeros((1, 1)), [0])
+    result = compare(data, progress=False)
+    assert "ovo" not in result.models
+    assert "One-vs-one logistic regression is left out" in result.summary().replace("\n", " ")
+    with pytest.raises(ValueError, match="256"):
+        compare(data, ["softmax", "ovo"], progress=False)
 
 
 @pytest.mark.parametrize("options", [{"models": []}, {"models": "knn"}, {"features": "edges"}])

@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -64,3 +68,50 @@ def test_an_interrupt_at_any_move_keeps_the_earlier_results(tmp_path, monkeypatc
     with pytest.raises(KeyboardInterrupt):
         write(tmp_path, "second", overwrite=True)
     assert contents(tmp_path) == before
+
+
+KILLED = """
+import os, sys
+from pathlib import Path
+from tflogreg import datasets
+from tflogreg.experiments import output
+
+rename, moves = Path.rename, iter(range(99))
+def die_or_rename(source, target):
+    if next(moves) == int(sys.argv[2]):
+        os._exit(9)
+    rename(source, target)
+Path.rename = die_or_rename
+with output.result_folder(sys.argv[1], ["other.csv", "settings.json"], True) as folder:
+    (folder / "other.csv").write_text("killed")
+    output.write_settings(folder, "killed", datasets.from_arrays([[0], [1]], [0, 1], [[0]], [0]))
+"""
+
+
+@pytest.mark.parametrize("move", range(5))
+def test_the_next_run_undoes_what_a_killed_one_left(tmp_path, move):
+    write(tmp_path, "first")
+    before = contents(tmp_path)
+    environment = os.environ | {"PYTHONPATH": str(Path(output.__file__).parents[2])}
+    command = [sys.executable, "-c", KILLED, tmp_path, str(move)]
+    assert subprocess.run(command, env=environment).returncode == 9
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        write(tmp_path, "second")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+@pytest.mark.parametrize("command", ["sweep", "compare"])
+def test_overwriting_a_stored_folder_keeps_the_users_files(tmp_path, release, command):
+    out = shutil.copytree(Path(__file__).parents[1] / "stored" / release / command, tmp_path / "a")
+    mine = ["notes.txt", "tensorboard/my-cnn/events.out.tfevents.1.pc", "tensorboard/run-1/a.txt"]
+    for name in [*mine, ".unfinished-essay/draft.txt", ".unfinished-x1y2/new/results.csv"]:
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).write_text("mine")
+    log = "tensorboard/run-2/events.out.tfevents.5.tflogreg"
+    with output.result_folder(out, [output.LOGS, output.SETTINGS], overwrite=True) as folder:
+        (folder / log).parent.mkdir(parents=True)
+        (folder / log).touch()
+        output.write_settings(folder, "sweep", DATA)
+    left = {path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file()}
+    assert left == {*mine, ".unfinished-essay/draft.txt", log, "settings.json"}

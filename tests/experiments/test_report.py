@@ -7,7 +7,8 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from tflogreg import datasets, models
-from tflogreg.experiments import findings, report
+from tflogreg.experiments import compare, findings
+from tflogreg.experiments.reports import sweep_report
 
 
 def make_table(accuracy, seeds=1, **axes):
@@ -17,6 +18,7 @@ def make_table(accuracy, seeds=1, **axes):
     table = pd.DataFrame(itertools.product(*axes.values()), columns=list(axes))
     table[["val_accuracy", "test_accuracy"]] = [accuracy(run) for run in table.itertuples()]
     table = table.assign(val_loss=1.0, diverged=table.val_accuracy.isna(), run=table.index + 1)
+    table["still_improving"] = False
     return table.sort_values("val_accuracy", ascending=False, ignore_index=True)
 
 
@@ -46,19 +48,23 @@ def test_gaps_are_set_against_the_spread_over_seeds(noise, words):
 def test_values_are_chosen_on_validation_and_reported_on_test():
     scores = {0.0: (0.5, 0.9), 0.01: (0.6, 0.6), 0.1: (0.3, 0.3), 9.0: (np.nan, np.nan)}
     text = answer(make_table(lambda run: scores[run.l2], l2=list(scores)), "l2")
-    assert text.startswith("Validation picks L2 = 0.01; L2 = 0.1 is clearly worse; L2 = 0 is")
+    assert "held-out rows favour L2 = 0.01, but the test rows favour L2 = 0." in text
     assert "With L2 = 9, every configuration diverged" in text
 
 
-def test_an_effect_that_reverses_across_the_grid_is_qualified():
-    scores = {("none", "sgd"): 0.9, ("rescale", "sgd"): 0.4, ("none", "adam"): 0.5}
+@pytest.mark.parametrize(
+    ("axis", "values"),
+    [("normalize", ["none", "rescale"]), ("optimizer", ["adam", "sgd"]), ("l2", [0.0, 0.1])],
+)
+@pytest.mark.parametrize("behind", [0, 1])
+def test_a_value_that_is_still_improving_is_not_called_worse(axis, values, behind):
     table = make_table(
-        lambda run: [scores.get((run.normalize, run.optimizer), 0.6)] * 2,
-        normalize=["none", "rescale"],
-        optimizer=["adam", "sgd"],
+        lambda run: [0.9 - 0.3 * (getattr(run, axis) == values[behind])] * 2, **{axis: values}
     )
-    assert "not across the grid" in answer(table, "normalize")
-    assert "wins 1 and loses 1" in answer(table, "normalize")
+    assert "clearly" in answer(table.drop(columns="still_improving"), axis)
+    text = answer(table.assign(still_improving=table[axis] == values[behind]), axis)
+    assert text.startswith("Too early to tell")
+    assert "clearly" not in text
 
 
 class Page(HTMLParser):
@@ -85,7 +91,7 @@ def test_the_page_is_self_contained_and_names_stay_text(shape, classes, pictures
     model = models.logistic_regression(shape, classes)
     table = make_table(lambda run: [0.1 * run.epochs] * 2, seeds=2, epochs=[1, 2])
 
-    page = Page(report.render(table, model, data))
+    page = Page(sweep_report.render(table, model, data).decode())
     assert "script" not in {tag for tag, _ in page.tags}
     assert f"Logistic regression on {hostile}" in page.texts
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
@@ -95,3 +101,24 @@ def test_the_page_is_self_contained_and_names_stay_text(shape, classes, pictures
         expected = confusion_matrix(y, models.predict_classes(model, x))
         for name, row in zip(names, expected, strict=True):
             assert "|".join([name, *map(str, row)]) in "|".join(page.texts)
+
+
+@pytest.mark.parametrize(("model", "shape"), [("softmax", (4, 5)), ("svm", (4, 5)), ("lda", (7,))])
+def test_the_comparison_report_has_each_part_that_applies(tmp_path, model, shape):
+    hostile = '"><script>$x_{$</script>&amp; 猫'
+    x, y = np.random.default_rng(0).normal(size=(200, *shape)), np.arange(200) % 3
+    data = datasets.from_arrays(x, y, name=hostile, class_names=[f"{hostile}{i}" for i in "abc"])
+    result = compare(data, model, out=tmp_path, progress=False)
+
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert "script" not in {tag for tag, _ in page.tags}
+    pictures = [attributes["alt"] for tag, attributes in page.tags if tag == "img"]
+    assert "The regularisation paths" in pictures
+    assert ("Calibration plot" in pictures) == (model != "svm")
+    shown = [int(text.split()[-1]) for text in pictures if text.startswith("test row")]
+    assert len(shown) == (10 if len(shape) == 2 else 0)
+    is_wrong = models.predict_classes(result.models[model], data.x_test) != data.y_test
+    assert is_wrong[shown].all()
+    if model == "softmax":
+        confidence = models.predict_proba(result.models[model], data.x_test).max(axis=1)
+        assert shown[0] == np.argmax(confidence * is_wrong)

@@ -4,13 +4,24 @@ import pytest
 import tensorflow as tf
 
 from tflogreg import models
-from tflogreg.experiments.grid import copy_optimizer
+from tflogreg.experiments.optimizers import copy_optimizer
 from tflogreg.experiments.stack import Stack, can_stack, evaluate
 
 ROWS, BATCH = 37, 8  # the last batch has 5 rows
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(0, 256, (ROWS + 5, 3, 2), np.uint8)
 ORDERS = [RANDOM.permutation(len(X))[:ROWS] for _ in range(2)]
+
+
+class Halving(keras.optimizers.schedules.LearningRateSchedule):
+    def __call__(self, step):
+        return 0.1 * 0.5 ** tf.cast(step, tf.float32)
+
+
+def with_state_outside_its_config():
+    optimizer = keras.optimizers.AdamW(Halving(), weight_decay=1.0)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    return optimizer
 
 
 def factory(classes, normalize, **options):
@@ -32,6 +43,7 @@ def factory(classes, normalize, **options):
             [("standardize", 0, 0.1)],
         ),
         (3, None, lambda: keras.optimizers.Lamb(0.01), [("rescale", 0, 0.1)]),
+        (3, None, with_state_outside_its_config, [("rescale", 0, 0)]),
     ],
 )
 def test_a_stacked_run_ends_where_fit_does(classes, front, optimizer, runs):
@@ -72,5 +84,5 @@ def test_only_elementwise_optimizers_are_stacked():
     coupled = [
         copy_optimizer(sgd, clipvalue=None, **{k: 1.0}) for k in ("clipnorm", "global_clipnorm")
     ]
-    coupled += [keras.optimizers.get(name) for name in ("lamb", "adafactor", "muon")] + [Custom()]
+    coupled += [keras.optimizers.Lamb(), keras.optimizers.Adafactor(), Custom()]
     assert not any(map(can_stack, coupled))

@@ -1,17 +1,21 @@
 import dataclasses
+import gc
 import json
+import weakref
 
 import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from tensorboard import context
 from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
 from tensorboard.plugins import base_plugin
 from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
 
 from tflogreg import datasets, models
-from tflogreg.experiments import Grid, sweep, training
+from tflogreg.experiments import Grid, findings, stack, sweep, training
+from tflogreg.experiments.grid import OPTIMIZER_NAMES
 from tflogreg.experiments.stack import Stack
 
 DIGITS = datasets.load("digits")
@@ -74,7 +78,7 @@ def test_the_folder_holds_what_the_table_says(saved):
     predicted = models.predict_classes(keras.models.load_model(out / "best.keras"), DIGITS.x_test)
     assert np.mean(predicted == DIGITS.y_test) == pytest.approx(table.test_accuracy[0])
     settings = json.loads((out / "settings.json").read_text())
-    assert settings["format_version"] == 1
+    assert settings["format_version"] == 2
     assert settings["versions"]["keras"] == keras.__version__
     assert settings["files"] == sorted(path.name for path in out.iterdir())
     assert len(Grid(**settings["grid"])) == 24
@@ -141,6 +145,62 @@ def test_a_clipped_norm_does_not_leak_between_runs():
     alone = run(dataclasses.replace(grid, l2=0)).table
     pd.testing.assert_frame_equal(by_settings(together), by_settings(alone))
     assert not optimizer.built
+
+
+def test_every_optimizer_that_keras_can_build_by_name_is_known():
+    classes = [c for c in vars(keras.optimizers).values() if isinstance(c, type)]
+    names = {c.__name__.lower() for c in classes if issubclass(c, keras.optimizers.Optimizer)}
+    assert {name for name in names if not name.endswith("optimizer")} <= set(OPTIMIZER_NAMES)
+
+
+def test_a_run_with_the_users_own_schedule_is_saved_so_that_it_loads(tmp_path):
+    inner = keras.optimizers.SGD(lambda: 0.5)
+    grid = dataclasses.replace(SMALL, learning_rate=None, l2=0)
+    scaled = keras.optimizers.LossScaleOptimizer(inner, name="scaled")
+    table = run(dataclasses.replace(grid, optimizer=[inner, scaled]), out=tmp_path).table
+    assert (table.learning_rate == 0.5).all()
+    assert (table.query("epochs == 3").test_accuracy > 0.85).all()
+    assert keras.models.load_model(tmp_path / "best.keras").optimizer.learning_rate == 0.5
+
+
+def test_a_device_with_no_xla_gives_the_same_runs(small, monkeypatch):
+    def no_compiler(_):
+        raise tf.errors.NotFoundError(None, None, "could not find registered platform")
+
+    monkeypatch.setattr(stack, "_compiled_probe", no_compiler)
+    pd.testing.assert_frame_equal(run(SMALL).table, small.table, rtol=1e-4)
+
+
+def test_a_sweep_frees_its_stacks_and_its_copy_of_the_data(monkeypatch):
+    references = []
+
+    def watched(*arguments):
+        made = Stack(*arguments)
+        references.extend(map(weakref.ref, [made, made._kernel.value, arguments[4]]))
+        return made
+
+    monkeypatch.setattr(training, "Stack", watched)
+    run(SMALL)
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
+
+
+def test_undertrained_runs_are_told_from_unstable_ones():
+    grid = Grid(optimizer="sgd", l2=0)
+    table = run(grid).table
+    assert table.query("normalize == 'rescale'").still_improving.all()
+    assert "still improving" in findings(table, 359)[0].verdict
+    longer = run(dataclasses.replace(grid, normalize="none", epochs=[30], learning_rate=1)).table
+    assert not longer.still_improving.any()
+
+
+def test_standardizing_keeps_timestamps_apart():
+    seconds = np.random.default_rng(0).uniform(0, 50, (400, 1))
+    data = datasets.from_arrays(1.7e9 + seconds, seconds > 25)
+    result = run(dataclasses.replace(SMALL, normalize="standardize"), data)
+    assert result.table.test_accuracy[0] > 0.95
+    accuracy = np.mean(models.predict_classes(result.model, data.x_test) == data.y_test)
+    assert accuracy == pytest.approx(result.table.test_accuracy[0])
 
 
 def test_when_every_run_diverges_nothing_is_written(tmp_path):

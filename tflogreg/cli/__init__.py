@@ -1,28 +1,46 @@
-"""The `tflogreg` command: argument parsing and printing only."""
+"""The `tflogreg` command, which only parses arguments and prints.
+
+TensorFlow takes seconds to import, so a command checks all that it can before that happens.
+"""
 
 import argparse
+import importlib
+import os
 import sys
 from collections.abc import Sequence
 
-from tflogreg.cli import common, compare, sweep
+from tflogreg.cli import compare, interrupts, predict, sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status: 2 for a mistake in the input, 130 for Ctrl-C."""
+    """Run a command and return its exit status.
+
+    It is 0 for success, 1 if `predict` left out some inputs, 2 for a mistake in the input, and 130
+    for Ctrl-C or SIGTERM.
+    """
     parser = argparse.ArgumentParser(
-        prog="tflogreg", description="Train and compare linear classifiers."
+        prog="tflogreg", description="Train linear classifiers, and label new data with them."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    sweep.add_command(commands)
-    compare.add_command(commands)
+    for command in (compare, sweep, predict):
+        command.add_command(commands)
     arguments = parser.parse_args(argv)
     try:
-        common.start_xla_quietly()
-        arguments.run(arguments)
-    except (ValueError, OSError, MemoryError) as error:
+        with interrupts.exiting_at_once():
+            run = arguments.prepare(arguments)
+            # Without this, TensorFlow logs a CUDA error on every machine that has no GPU.
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+            importlib.import_module("tflogreg.models")
+        with interrupts.raising_until_heard():
+            status = run()
+            sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit.
+        return 1
+    except (ValueError, OSError, MemoryError, ImportError) as error:
         print(f"tflogreg: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("\ntflogreg: interrupted.", file=sys.stderr)
-        return 130
-    return 0
+        print(interrupts.MESSAGE, file=sys.stderr)
+        return interrupts.STATUS

@@ -1,13 +1,18 @@
 """`tflogreg sweep`."""
 
 import argparse
+import itertools
+import re
 import shlex
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tflogreg import experiments
 from tflogreg.cli import common
-from tflogreg.experiments import effects, output, sweeping
+from tflogreg.experiments import options, output
+from tflogreg.experiments.grid import FEATURE_NORMALIZATIONS
 
 _AXES = {
     "normalize": (str, "none, rescale or standardize"),
@@ -23,38 +28,52 @@ _AXES = {
 def add_command(commands: Any) -> None:
     text = "train a logistic regression for every combination of the settings"
     parser = commands.add_parser("sweep", help=text, description=text.capitalize() + ".")
-    common.add_shared_arguments(parser, needs_out=True)
+    common.add_training_arguments(parser, "default: a new folder under runs/")
     for axis, (convert, text) in _AXES.items():
         values = getattr(experiments.Grid, axis)
         default = "each optimizer's own" if None in values else " ".join(map(str, values))
+        if axis == "normalize":
+            default += f"; with --features, {' '.join(FEATURE_NORMALIZATIONS)}"
         common.add_list(
             parser, "--" + axis.replace("_", "-"), convert, f"{text} (default: {default})"
         )
     parser.add_argument(
         "--repeats", type=int, default=1, metavar="N", help="seeds for each setting (default: 1)"
     )
-    parser.set_defaults(run=_run)
+    parser.set_defaults(prepare=_prepare)
 
 
-def _run(arguments: argparse.Namespace) -> None:
+def _prepare(arguments: argparse.Namespace) -> Callable[[], int]:
     given = vars(arguments)
-    axes = {axis: common.flattened(given[axis]) for axis in _AXES if given[axis]}
+    axes: dict[str, Any] = {axis: common.flattened(given[axis]) for axis in _AXES if given[axis]}
+    if options.feature_kind(arguments.features) != "pixels":
+        axes.setdefault("normalize", FEATURE_NORMALIZATIONS)
     grid = experiments.Grid(**axes, repeats=arguments.repeats, seed=arguments.seed)
-    result = experiments.sweep(
-        arguments.data, grid, out=arguments.out, overwrite=arguments.overwrite
-    )
-    common.print_data(result.data)
+    keywords = common.checked_training_options(arguments)
 
-    table, out = result.table, Path(arguments.out)
+    def run() -> int:
+        out = _new_folder(arguments.data) if arguments.out is None else Path(arguments.out)
+        keywords["out"] = out
+        _print_result(experiments.sweep(arguments.data, grid, **keywords), out)
+        return 0
+
+    return run
+
+
+def _new_folder(data: str) -> Path:
+    """An unused folder under runs/, named after the data and the time."""
+    name = re.sub(r"\W+", "-", Path(data).resolve().stem)
+    first = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    candidates = itertools.chain([first], (f"{first}-{n}" for n in itertools.count(2)))
+    return next(path for path in map(Path, candidates) if not path.exists())
+
+
+def _print_result(result: "experiments.SweepResult", out: Path) -> None:
+    from tflogreg.experiments import effects  # This imports pandas, which `--help` doesn't need.
+
+    common.print_data(result.data)
     print("\nThe best runs, by accuracy on the held-out tenth of the training rows:")
-    print(effects.best_runs(table).to_string(index=False))
-    if diverged := table["diverged"].sum():
-        print(f"{diverged:,} of the {len(table):,} runs diverged; {output.RESULTS} marks them.")
-    print(
-        "\nOpen next:",
-        f"  what helps   {out / sweeping.REPORT}",
-        f"  every run    {out / output.RESULTS}",
-        f"  best model   {out / sweeping.BEST_MODEL}",
-        f"  HParams      tensorboard --logdir {shlex.quote(str(out / sweeping.LOGS))}",
-        sep="\n",
-    )
+    print(effects.best_runs(result.table).to_string(index=False))
+    common.print_paragraph(*effects.cautions(result.table))
+    logs = shlex.quote(str(out / output.LOGS))
+    common.print_next_steps(out, f"  explore the runs  tensorboard --logdir {logs}")

@@ -1,36 +1,46 @@
-"""The arrays that every source is turned into, and their checks."""
+"""The data set that every source is turned into."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import ArrayLike
 
-TEST_FRACTION = 0.2  # of the rows, for a source that has no test part
-VALIDATION_FRACTION = 0.1  # of the training rows, held out to choose settings on
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+from tflogreg.datasets import arrays, memory
+from tflogreg.datasets.image_set import ImageSet, open_images
+from tflogreg.datasets.images import ImageFormat, ImageSource
+from tflogreg.datasets.sizing import Sizing, described
+from tflogreg.datasets.splits import TEST_FRACTION, stratified_split
+
+Rows = np.ndarray | ImageSet
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Data:
-    """A classification data set in memory. Build one with `load` or `from_arrays`.
+    """A classification data set. Build one with `load` or `from_arrays`.
 
     Attributes:
         name: what it was loaded from.
         x_train, x_test: images (N, height, width[, channels]) or feature vectors (N, features).
+            In the result of a run with `features`, images may be decoded only when indexed.
         y_train, y_test: int32 indices into `class_names`, of shape (N,).
         class_names: the name of each class.
         notes: sentences on whatever the loader decided by itself, such as a split.
+        image_format: how the rows were made from images, if they were.
+        test_files: the file of each test row, if the rows come from a folder.
     """
 
     name: str
-    x_train: np.ndarray
+    x_train: Rows
     y_train: np.ndarray
-    x_test: np.ndarray
+    x_test: Rows
     y_test: np.ndarray
     class_names: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    image_format: ImageFormat | None = None
+    test_files: tuple[str, ...] = ()
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -43,8 +53,24 @@ class Data:
     @property
     def image_shape(self) -> tuple[int, ...] | None:
         """(height, width, channels) if the rows are grey or colour images, else None."""
-        shape = (*self.input_shape, 1) if len(self.input_shape) == 2 else self.input_shape
-        return shape if len(shape) == 3 and shape[2] in (1, 3, 4) else None
+        return image_shape_of(self.input_shape)
+
+    @property
+    def has_byte_images(self) -> bool:
+        """Whether the rows are images on the 0–255 scale, as those from files are."""
+        return self.image_shape is not None and self.x_train.dtype == np.uint8
+
+    def in_memory(self) -> "Data":
+        """The same data set with all its images decoded."""
+        if not isinstance(self.x_train, ImageSet):
+            return self
+        count = len(self.y_train) + len(self.y_test)
+        memory.require(
+            count * math.prod(self.input_shape),
+            f"The {count:,} images of {described(self.input_shape)} in {self.name}",
+            "Use fewer images, or a smaller --image-size (`image_size` in Python).",
+        )
+        return replace(self, x_train=self.x_train[:], x_test=self.x_test[:])
 
     def __repr__(self) -> str:
         return (
@@ -53,32 +79,113 @@ class Data:
         )
 
 
+def image_shape_of(row_shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """(height, width, channels) if a row of this shape can be an image, else None."""
+    shape = (*row_shape, 1) if len(row_shape) == 2 else row_shape
+    return shape if len(shape) == 3 and shape[2] in (1, 3, 4) else None
+
+
 def from_arrays(
     x_train: ArrayLike,
     y_train: ArrayLike,
-    x_test: ArrayLike,
-    y_test: ArrayLike,
+    x_test: ArrayLike | None = None,
+    y_test: ArrayLike | None = None,
     *,
     name: str = "arrays",
     class_names: Sequence[str] | None = None,
     notes: Sequence[str] = (),
 ) -> Data:
-    """Check four arrays and number their labels.
+    """Check the arrays or data frames, and number their labels.
 
-    Labels have shape (N,) or (N, 1) and are whole numbers, booleans or strings; the classes are
+    Labels have shape (N,) or (N, 1), and are whole numbers, booleans or strings. The classes are
     the distinct training labels, sorted. With `class_names`, labels are indices into it.
+    Without test arrays, a seeded, stratified fifth of the rows becomes the test set.
 
     >>> data = from_arrays([[0.0], [1.0]], ["no", "yes"], [[0.9]], ["yes"])
     >>> data.class_names, data.y_test.tolist()
     (('no', 'yes'), [1])
     """
-    x_train, y_train = _checked_part("train", x_train, y_train)
-    x_test, y_test = _checked_part("test", x_test, y_test)
-    if x_train.shape[1:] != x_test.shape[1:]:
+    x, y = arrays.checked_part("train", x_train, y_train)
+    if x_test is None and y_test is None:
+        train, test, note = _split(y)
+        return _numbered(name, x[train], y[train], x[test], y[test], class_names, [*notes, note])
+    if x_test is None or y_test is None:
+        raise ValueError("Give both `x_test` and `y_test`, or neither. Received: only one of them.")
+    x_test, y_test = arrays.checked_part("test", arrays.in_column_order(x_test, x_train), y_test)
+    if x.shape[1:] != x_test.shape[1:]:
         raise ValueError(
             "Rows of `x_train` and `x_test` must have one shape. "
-            f"Received: {x_train.shape[1:]} and {x_test.shape[1:]}."
+            f"Received: {x.shape[1:]} and {x_test.shape[1:]}."
         )
+    return _numbered(name, x, y, x_test, y_test, class_names, notes)
+
+
+def from_images(
+    sources: Sequence[ImageSource],
+    y_train: np.ndarray,
+    y_test: np.ndarray | None,
+    sizing: Sizing,
+    name: str,
+    class_names: Sequence[str],
+    notes: Sequence[str],
+) -> Data:
+    """A data set of images, with the training images first. They are decoded when needed."""
+    x, image_format, size_notes = open_images(sources, sizing)
+    notes = [*notes, *size_notes]
+    train: Any = slice(len(y_train))
+    test: Any = slice(len(y_train), None)
+    if y_test is None:
+        train, test, note = _split(y_train)
+        y_train, y_test, notes = y_train[train], y_train[test], [*notes, note]
+    x_train, x_test = (x.subset(r) if isinstance(x, ImageSet) else x[r] for r in (train, test))
+    test_sources = (sources[row] for row in np.arange(len(sources))[test])
+    return replace(
+        _numbered(name, x_train, y_train, x_test, y_test, class_names, notes),
+        image_format=image_format,
+        test_files=tuple(source for source in test_sources if isinstance(source, str)),
+    )
+
+
+def resized(data: Data, sizing: Sizing) -> Data:
+    """A data set whose images have the size that `sizing` requests, if it requests one."""
+    if sizing.requested is None or (data.image_shape or ())[:2] == sizing.requested:
+        return data
+    if data.image_shape is None or not data.x_train.dtype == data.x_test.dtype == np.uint8:
+        raise ValueError(
+            "`image_size` applies to images of whole numbers from 0 to 255. Received: rows of "
+            f"shape {data.input_shape} and dtype {data.x_train.dtype}. Leave it out."
+        )
+    sizing = replace(sizing, channels=data.image_shape[2])
+    sources = [*data.x_train[:], *data.x_test[:]]
+    result = from_images(
+        sources, data.y_train, data.y_test, sizing, data.name, data.class_names, data.notes
+    )
+    # Files that arrive later need the same scale as those that these rows were decoded from.
+    if data.image_format and result.image_format:
+        image_format = replace(result.image_format, value_range=data.image_format.value_range)
+        return replace(result, image_format=image_format, test_files=data.test_files)
+    return result
+
+
+def _split(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+    train, test = stratified_split(labels, TEST_FRACTION, seed=0)
+    note = (
+        f"There is no test part, so a seeded, stratified split sets aside {len(test):,} of the "
+        f"{len(labels):,} rows as the test set."
+    )
+    return train, test, note
+
+
+def _numbered(
+    name: str,
+    x_train: Rows,
+    y_train: np.ndarray,
+    x_test: Rows,
+    y_test: np.ndarray,
+    class_names: Sequence[str] | None,
+    notes: Sequence[str],
+) -> Data:
+    """The data set with each label replaced by its position among the training classes."""
     classes = np.unique(y_train)
     if len(classes) < 2:
         raise ValueError(f"The training rows must have two classes or more. Received: {classes}.")
@@ -107,109 +214,3 @@ def from_arrays(
         tuple(names[label] for label in classes.tolist()),
         tuple(notes),
     )
-
-
-def from_unsplit(
-    x: np.ndarray, y: np.ndarray, name: str, class_names: Sequence[str], notes: Sequence[str] = ()
-) -> Data:
-    """Data from a source with no test part: a fixed share of each class becomes one."""
-    train, test = stratified_split(y, TEST_FRACTION, seed=0)
-    note = (
-        f"There is no test part, so a seeded, stratified split holds out {len(test):,} of the "
-        f"{len(y):,} rows as the test set."
-    )
-    return from_arrays(
-        x[train], y[train], x[test], y[test], name=name, class_names=class_names,
-        notes=[*notes, note],
-    )  # fmt: skip
-
-
-def stratified_split(
-    labels: np.ndarray, fraction: float, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted indices of the rows kept and of the `fraction` held out, class by class.
-
-    Unlike scikit-learn's split it takes rare classes: one row of every class is always kept.
-
-    >>> labels = np.array([0] * 10 + [1] * 20 + [2])
-    >>> kept, held = stratified_split(labels, 0.1, seed=0)
-    >>> labels[held].tolist()
-    [0, 1, 1]
-    """
-    order = np.random.default_rng(seed).permutation(len(labels))
-    order = order[np.argsort(labels[order], kind="stable")]
-    _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
-    rank, size = np.arange(len(labels)) - np.repeat(starts, counts), np.repeat(counts, counts)
-    # Each class is spread evenly over (0, 1), so the lowest positions are a proportional sample.
-    position = np.where(rank == size - 1, np.inf, (rank + 0.5) / size)
-    count = min(max(1, round(fraction * len(labels))), len(labels) - len(counts))
-    if count < 1:
-        raise ValueError(
-            "Rows can't be held out unless some class has two or more. "
-            f"Received: {len(labels)} rows in {len(counts)} classes."
-        )
-    order = order[np.argsort(position, kind="stable")]
-    return np.sort(order[count:]), np.sort(order[:count])
-
-
-def require_memory(size: float, what: str, fix: str) -> None:
-    """Refuse `size` bytes above a third of the free memory: training makes working copies."""
-    limit = psutil.virtual_memory().available / 3
-    if size > limit:
-        raise MemoryError(
-            f"{what} would take {size / 1e9:,.1f} GB, and the limit is {limit / 1e9:,.1f} GB, "
-            f"a third of the free memory. {fix}"
-        )
-
-
-def _checked_part(part: str, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    x, y = _checked_rows(f"x_{part}", np.asarray(x)), _checked_labels(f"y_{part}", np.asarray(y))
-    if len(x) != len(y):
-        raise ValueError(
-            f"`x_{part}` and `y_{part}` must have one length. Received: {len(x)} and {len(y)}."
-        )
-    return x, y
-
-
-def _checked_rows(name: str, x: np.ndarray) -> np.ndarray:
-    if x.ndim < 2 or x.size == 0 or x.dtype.kind not in "biuf":
-        raise ValueError(
-            f"`{name}` must be numbers, as images or as rows of shape (N, features). "
-            f"Received: shape {x.shape}, dtype {x.dtype}."
-        )
-    if x.dtype.kind == "f":
-        # The extremes show NaN and infinity with no copy of the data.
-        largest = float(np.abs([x.min(), x.max()]).max())
-        if not np.isfinite(largest):
-            row = np.isfinite(x).reshape(len(x), -1).all(axis=1).argmin()
-            raise ValueError(f"`{name}` must be finite. Received: NaN or infinity in row {row}.")
-        if largest > _FLOAT32_MAX:
-            raise ValueError(f"`{name}` must fit in float32: rescale it. Received: {largest:g}.")
-    elif x.min() >= 0 and x.max() <= 255:
-        return x.astype(np.uint8, copy=False)
-    return x.astype(x.dtype.newbyteorder("="), copy=False)
-
-
-def _checked_labels(name: str, y: np.ndarray) -> np.ndarray:
-    if y.ndim == 0 or y.shape[1:] not in ((), (1,)):
-        raise ValueError(
-            f"`{name}` must have shape (N,) or (N, 1). Received: shape {y.shape}. "
-            "For one-hot labels, take `argmax(axis=1)`."
-        )
-    y = y.reshape(-1)
-    if y.dtype.kind == "O":
-        if (missing := next((i for i, v in enumerate(y) if v is None or v != v), None)) is not None:
-            raise ValueError(f"`{name}` must be complete. Received: no label in row {missing}.")
-        y = np.array(y.tolist())
-    if y.dtype.kind == "S":
-        return np.char.decode(y)
-    if y.dtype.kind == "f":
-        whole = np.isfinite(y) & (y == np.round(y))
-        if not whole.all():
-            row = whole.argmin()
-            raise ValueError(
-                f"`{name}` must hold classes: whole numbers or strings. "
-                f"Received: {y[row]} in row {row}."
-            )
-        return y.astype(np.int64)
-    return y

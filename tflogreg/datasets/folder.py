@@ -1,104 +1,176 @@
-"""A folder of `train/<class>/*` and `test/<class>/*` images."""
+"""A folder of images, with one subfolder for each class."""
 
-import math
 import os
+import re
 import unicodedata
 from pathlib import Path
 
 import numpy as np
 
-from tflogreg.datasets import images
-from tflogreg.datasets.data import Data, from_arrays, from_unsplit, require_memory
+from tflogreg.datasets import files, images
+from tflogreg.datasets.data import Data, from_images
+from tflogreg.datasets.sizing import Sizing
 
-_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir"}
+_SPLIT_NAMES = {
+    "train": {"train", "training", "trainset"},
+    "validation": {"val", "valid", "validation", "validate", "dev"},
+    "test": {"test", "testing", "testset"},
+}
+_LAYOUT = "one folder of images for each class, either directly or inside train/"
+
+Classes = dict[str, list[str]]  # The image files of each class.
 
 
-def load_folder(root: Path) -> Data:
-    """Read the images as RGB. The classes are the folders of `train/`, sorted by name."""
+def open_folder(root: Path, sizing: Sizing) -> Data:
+    """The images of a folder. The classes are the names of their folders, sorted."""
     root = root.resolve()
-    parts = {p.name.lower(): p for p in sorted(root.iterdir()) if p.is_dir()}
-    if "train" not in parts:
-        raise ValueError(
-            f"{root} must hold train/<class>/ folders of images, and may hold test/<class>/. "
-            f"Received: the folders {list(parts)[:10]}."
-        )
     skipped: list[str] = []
-    train = _list_classes(parts["train"], skipped)
-    test = _list_classes(parts["test"], skipped) if "test" in parts else {}
-    _check_classes(root, train, test)
-
-    class_names = sorted(train)
-    paths = [path for part in (train, test) for name in class_names for path in part.get(name, [])]
-    y_train, y_test = (
-        np.repeat(np.arange(len(train)), [len(part.get(name, [])) for name in class_names])
-        for part in (train, test)
-    )
-    shape = images.usual_shape(paths)
-    require_memory(
-        len(paths) * math.prod(shape),
-        f"The {len(paths):,} images of {shape[1]}×{shape[0]} in {root}",
-        "Use fewer or smaller images.",
-    )
-    x = images.read_images(paths, shape)
-    notes = []
+    notes: list[str] = []
+    top = _unwrapped(root, skipped)
+    if splits := _find_splits(top):
+        train, test = _list_splits(top, splits, skipped, notes)
+    else:
+        train, test = _list_classes(top, skipped), {}
+        if empty := [name for name, paths in train.items() if not paths]:
+            notes.append(f"Skipped the folder(s) with no images: {', '.join(empty)}.")
+        train = {name: paths for name, paths in train.items() if paths}
+        if len(train) < 2 or all(_split_of(name, exact=True) for name in train):
+            loose = sum(map(files.is_image, files.visible(top)))
+            raise ValueError(
+                f"{root} must hold {_LAYOUT}, and two classes or more. Received: {loose:,} "
+                f"image(s) outside any folder, and images in the folders {list(train)[:10]}."
+            )
     if skipped:
         notes.append(
             f"Skipped {len(skipped):,} file(s) that aren't images in a class folder, "
             f"such as {os.path.relpath(skipped[0], root)}."
         )
-    if not test:
-        return from_unsplit(x, y_train, root.name, class_names, notes)
-    x_train, x_test = np.split(x, [len(y_train)])
-    return from_arrays(
-        x_train, y_train, x_test, y_test, name=root.name, class_names=class_names, notes=notes
+
+    names = sorted(train)
+    paths = [path for part in (train, test) for name in names for path in part.get(name, [])]
+    y_train, y_test = (
+        np.repeat(np.arange(len(names)), [len(part.get(name, [])) for name in names])
+        for part in (train, test)
     )
+    return from_images(paths, y_train, y_test if test else None, sizing, root.name, names, notes)
 
 
-def _check_classes(root: Path, train: dict[str, list[str]], test: dict[str, list[str]]) -> None:
+def _unwrapped(root: Path, skipped: list[str]) -> Path:
+    """Step into the single folder that unpacking an archive often puts around a data set."""
+    entries = files.visible(root)
+    folders = [entry for entry in entries if entry.is_dir() and files.has_images(entry.path)]
+    if len(folders) != 1 or _split_of(folders[0].name, exact=True):
+        return root
+    if any(map(files.is_image, files.visible(folders[0].path))):
+        return root
+    skipped += [entry.path for entry in entries if not entry.is_dir()]
+    return Path(folders[0].path)
+
+
+def _split_of(name: str, exact: bool) -> str | None:
+    """The split that a folder is named after. Unless `exact`, `seg_train` or `Test Set` counts."""
+    words = {name.lower()} if exact else set(re.split(r"[^a-z]+", name.lower()))
+    return next((split for split, names in _SPLIT_NAMES.items() if words & names), None)
+
+
+def _find_splits(root: Path) -> dict[str, Path]:
+    """The folder of each split. It is empty if `root` holds the class folders directly."""
+    names = [entry.name for entry in files.visible(root) if entry.is_dir()]
+    found = {
+        split: [name for name in names if _split_of(name, exact=True) == split]
+        or [name for name in names if _split_of(name, exact=False) == split]
+        for split in _SPLIT_NAMES
+    }
+    # A folder named train that holds its images directly is a class, as among vehicles.
+    if not any(_holds_classes(root / name) for name in found["train"]):
+        return {}
+    splits = {}
+    for split, candidates in found.items():
+        if len(candidates) > 1:
+            raise ValueError(
+                f"{root} must hold one {split} folder. Received: {candidates}. "
+                "Merge them, or move all but one away."
+            )
+        for name in candidates:
+            is_doubled = (root / name / name).is_dir() and len(files.visible(root / name)) == 1
+            splits[split] = root / name / name if is_doubled else root / name
+    return splits
+
+
+def _holds_classes(folder: Path) -> bool:
+    entries = files.visible(folder)
+    nested = sum(len(list(files.images_under(e.path, []))) for e in entries if e.is_dir())
+    return nested > sum(map(files.is_image, entries))
+
+
+def _list_splits(
+    root: Path, splits: dict[str, Path], skipped: list[str], notes: list[str]
+) -> tuple[Classes, Classes]:
+    """The training and the test files. The latter are empty if no split can serve as a test set."""
+    used = {split: folder.relative_to(root).parts[0] for split, folder in splits.items()}
+    entries = files.visible(root)
+    skipped += [entry.path for entry in entries if not entry.is_dir()]
+    if others := [e.name for e in entries if e.is_dir() and e.name not in used.values()]:
+        notes.append(f"Skipped the folder(s) beside {used['train']}/: {', '.join(others)}.")
+
+    train = _list_classes(splits["train"], skipped)
+    _check_training_classes(splits["train"], train)
+    validation, test = (
+        _labelled(splits[split], train, skipped, notes) if split in splits else {}
+        for split in ("validation", "test")
+    )
+    if validation and not test:
+        notes.append(f"{used['validation']}/ serves as the test set.")
+        return train, validation
+    if validation:
+        notes.append(
+            f"The images in {used['validation']}/ join the training images, from which the "
+            "held-out rows are drawn."
+        )
+    return {name: paths + validation.get(name, []) for name, paths in train.items()}, test
+
+
+def _check_training_classes(folder: Path, train: Classes) -> None:
     if len(train) < 2:
         raise ValueError(
-            f"The train folder of {root} must hold one folder of images for each class, and two "
-            f"classes or more. Received: the classes {list(train)}."
+            f"{folder} must hold one folder of images for each class, and two classes or more. "
+            f"Received: the classes {list(train)}."
         )
-    for name, files in train.items():
-        if not files:
+    for name, paths in train.items():
+        if not paths:
             raise ValueError(
-                f"Class {name!r} has no images in the train folder of {root}. Add files that end "
-                f"in {', '.join(images.SUFFIXES)}, or remove the class."
+                f"Class {name!r} has no images in {folder}. Add files that end in "
+                f"{', '.join(images.SUFFIXES)}, or remove the class."
             )
-    for name, files in test.items():
-        if files and name not in train:
+
+
+def _labelled(folder: Path, train: Classes, skipped: list[str], notes: list[str]) -> Classes:
+    """The files of a validation or test folder, under the names of the training classes."""
+    classes: Classes = {}
+    for name, paths in _list_classes(folder, skipped).items():
+        if not paths:
+            continue
+        matches = [name] if name in train else [n for n in train if n.casefold() == name.casefold()]
+        if len(matches) != 1:
             raise ValueError(
-                f"Class {name!r} is found only in the test folder of {root}. "
+                f"Class {name!r} is found only in the {folder.name} folder of {folder.parent}. "
                 "Give it training images, correct its name, or remove it."
             )
-
-
-def _list_classes(part: Path, skipped: list[str]) -> dict[str, list[str]]:
-    """The image files of each class folder. Other visible files are added to `skipped`."""
-    classes: dict[str, list[str]] = {}
-    for entry in _visible(part):
-        if entry.is_dir():
-            # macOS stores an accent as two characters, other systems as one.
-            name = unicodedata.normalize("NFC", os.fsencode(entry.name).decode(errors="replace"))
-            classes.setdefault(name, []).extend(_list_images(entry.path, skipped))
-        else:
-            skipped.append(entry.path)
+        classes.setdefault(matches[0], []).extend(paths)
+    if not classes:
+        notes.append(f"{folder.name}/ has no images in class folders, so it isn't used.")
     return classes
 
 
-def _list_images(folder: str, skipped: list[str]) -> list[str]:
-    files = []
-    for entry in _visible(folder):
+def _list_classes(folder: Path, skipped: list[str]) -> Classes:
+    """The image files of each subfolder. Other visible files are appended to `skipped`."""
+    classes: Classes = {}
+    for entry in files.visible(folder):
         if entry.is_dir():
-            files += _list_images(entry.path, skipped)
-        elif entry.name.lower().endswith(images.SUFFIXES):
-            files.append(entry.path)
+            # macOS stores an accented letter as two characters, and other systems as one.
+            name = unicodedata.normalize("NFC", os.fsencode(entry.name).decode(errors="replace"))
+            paths = files.images_under(entry.path, skipped, (os.path.realpath(folder),))
+            classes.setdefault(name, []).extend(paths)
         else:
             skipped.append(entry.path)
-    return files
-
-
-def _visible(folder: str | Path) -> list[os.DirEntry[str]]:
-    entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    return [e for e in entries if e.name[0] != "." and e.name.lower() not in _SYSTEM_NAMES]
+    return classes

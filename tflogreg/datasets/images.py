@@ -1,95 +1,172 @@
-"""Decoding many image files of one size into one uint8 array."""
+"""Decoding one image into an array of a given shape, with Pillow."""
 
+import io
+import math
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
-from PIL import Image
+from PIL import ExifTags, Image
 
-_BULK_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png")
-# A file with one of these endings is meant as an image: it is read, or refused by name.
+from tflogreg.datasets import bit_depth
+
+# A file with one of these endings is meant as an image, so it is either read or reported.
 SUFFIXES = (
-    *_BULK_SUFFIXES, ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic"
-)  # fmt: skip
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".avif", ".heic", ".heif"),
+)
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
-_SAMPLE = 25
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_DECODING_ERRORS = (
+    *(OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, struct.error),
+    Image.DecompressionBombError,
+)
+# What makes an image upright, for each value of the EXIF orientation tag.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+
+# A file's path, a file's content, or pixels of dtype uint8.
+ImageSource = str | bytes | np.ndarray
 
 
-def usual_shape(paths: Sequence[str]) -> tuple[int, int, int]:
-    """The commonest (height, width, 3) in a sample, so that an odd first file gets the blame."""
-    sizes: Counter[tuple[int, int]] = Counter()
-    for path in paths[:: max(1, len(paths) // _SAMPLE)]:
-        with _opened(path) as image:
-            sizes[image.height, image.width] += 1
-    return (*sizes.most_common(1)[0][0], 3)
+class UnreadableImage(ValueError):
+    """An image can't be decoded. The message gives the cause, but not the file's name."""
 
 
-def read_images(paths: Sequence[str], shape: tuple[int, int, int]) -> np.ndarray:
-    """The files as RGB, in an array of shape (len(paths), *shape). Alpha is dropped.
+@dataclass(frozen=True)
+class ImageFormat:
+    """How any image becomes one row of a model's input.
 
-    TensorFlow decodes JPEG and PNG on every core, faster than Pillow and to the same pixels.
-    Pillow reads the other formats, and says what is wrong with a file that TensorFlow skipped.
+    Attributes:
+        height, width: the row's size. An image of another size is scaled and centre-cropped.
+        channels: 1 for grey, 3 for RGB or 4 for RGBA.
+        crop: the share of each side that the crop keeps. Some backbones expect less than 1.
+        value_range: the values that become 0 and 255 in images of more than 8 bits.
+            With `None`, each such image gets the range that suits its own values.
     """
-    images = np.empty((len(paths), *shape), np.uint8)
-    done = 0
-    for rows, batch in _decode_in_bulk(paths, shape):
-        images[rows] = batch
-        for row in np.setdiff1d(np.arange(done, rows[-1]), rows):
-            images[row] = _decode_one(paths[row], shape)
-        done = rows[-1] + 1
-    for row in range(done, len(paths)):
-        images[row] = _decode_one(paths[row], shape)
-    return images
+
+    height: int
+    width: int
+    channels: int = 3
+    crop: float = 1.0
+    value_range: tuple[float, float] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
 
 
-def _decode_in_bulk(
-    paths: Sequence[str], shape: tuple[int, int, int]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    def decode(row: tf.Tensor, path: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        # This op reads PNG too. Its default JPEG method is approximate.
-        image = tf.io.decode_jpeg(tf.io.read_file(path), 3, dct_method="INTEGER_ACCURATE")
-        return row, tf.ensure_shape(image, shape)
+class ImageInfo(NamedTuple):
+    """An image's upright size, its extreme values if it has over 8 bits, and maybe its pixels."""
 
-    size, threads = max(1, 2**20 // int(np.prod(shape))), os.cpu_count()
-    no_autograph = tf.autograph.experimental.do_not_convert
-
-    def decode_batch(*batch: tf.Tensor) -> tf.data.Dataset:
-        # A thread takes a whole batch: handing over single small images costs as much as decoding.
-        decoded = tf.data.Dataset.from_tensor_slices(batch).map(no_autograph(decode))
-        return decoded.ignore_errors().batch(size)
-
-    rows = [row for row, path in enumerate(paths) if path.lower().endswith(_BULK_SUFFIXES)]
-    files = tf.constant([os.fsencode(paths[row]) for row in rows], tf.string)
-    return (
-        tf.data.Dataset.from_tensor_slices((np.array(rows, np.int64), files))
-        .batch(size)
-        .interleave(no_autograph(decode_batch), threads, num_parallel_calls=threads)
-        .as_numpy_iterator()
-    )
+    size: tuple[int, int]
+    extremes: tuple[float, float] | None = None
+    pixels: np.ndarray | None = None
 
 
-def _decode_one(path: str, shape: tuple[int, int, int]) -> np.ndarray:
-    with _opened(path) as image:
-        size = (image.height, image.width)
-        if size == shape[:2]:
-            if image.mode[0] in "IF":  # conversion would clip these to white
-                raise ValueError(f"its pixels have more than 8 bits (mode {image.mode})")
-            return np.asarray(image.convert("RGBA"))[..., :3]
-    raise ValueError(
-        f"The images must have one size, and most are {shape[1]}×{shape[0]}. "
-        f"Received: {size[1]}×{size[0]} in {path}. Resize or remove it."
-    )
+def inspect(source: ImageSource, channels: int, decode_up_to: int) -> ImageInfo:
+    """Read an image's header, and its pixels too if it has at most `decode_up_to` of them."""
+    with _opened(source) as image:
+        is_deep = bit_depth.is_deep(image)
+        # To look for EXIF data after a PNG's header, Pillow would decode the whole file.
+        is_small = image.width * image.height <= decode_up_to
+        is_plain_png = image.format == "PNG" and "exif" not in image.info and not is_small
+        if is_deep:
+            values = bit_depth.values(image, lambda: _opened(source))[0]
+        orientation = 1 if is_plain_png else _orientation(image)
+        size = image.size if orientation in _SIDEWAYS else image.size[::-1]
+        if is_deep:
+            return ImageInfo(size, bit_depth.extremes(values))
+        if not is_small:
+            return ImageInfo(size)
+        return ImageInfo(size, None, _upright(_converted(image, channels), orientation))
+
+
+def decode(source: ImageSource, image_format: ImageFormat) -> np.ndarray:
+    """The image as an upright uint8 array of `image_format.shape`, on a white background."""
+    with _opened(source) as image:
+        if bit_depth.is_deep(image):
+            values, alpha = bit_depth.values(image, lambda: _opened(source))
+            orientation = _orientation(image)
+            image = bit_depth.to_bytes(values, alpha, image_format.value_range)
+        else:
+            orientation = _orientation(image)
+        size = (image_format.width, image_format.height)
+        size = size[::-1] if orientation in _SIDEWAYS else size
+        if image.size == size:
+            return _upright(_converted(image, image_format.channels), orientation)
+
+        scale = max(size[0] / image.width, size[1] / image.height) / image_format.crop
+        # A JPEG can be decoded at a half, a quarter or an eighth of its size, which is much faster.
+        full_width, full_height = image.size
+        reduced = image.draft(None, (math.ceil(full_width * scale), math.ceil(full_height * scale)))
+        width, height = reduced[1][2:] if reduced else image.size
+        left = max(0.0, width * (1 - size[0] / scale / full_width) / 2)
+        top = max(0.0, height * (1 - size[1] / scale / full_height) / 2)
+        resized = _converted(image, image_format.channels).resize(
+            size, Image.Resampling.BICUBIC, (left, top, width - left, height - top), reducing_gap=3
+        )
+        return _upright(resized, orientation)
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these upright itself.
+        return 1
+    if image.format == "JPEG" and "exif" not in image.info and "xmp" not in image.info:
+        return 1  # The lookup below takes a tenth of the time that a small file needs.
+    if image.format == "PNG":
+        image.load()  # `getexif` would do this, and damaged pixels must not pass for damaged EXIF.
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except _DECODING_ERRORS:  # Viewers show a photo whose metadata is damaged, and so do we.
+        return 1
+
+
+def _converted(image: Image.Image, channels: int) -> Image.Image:
+    if channels != 4 and image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == _MODES[channels] else image.convert(_MODES[channels])
+
+
+def _upright(image: Image.Image, orientation: int) -> np.ndarray:
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
+def _opened(source: ImageSource) -> Iterator[Image.Image]:
+    if isinstance(source, np.ndarray):
+        yield Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+        return
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(
+            io.BytesIO(source) if isinstance(source, bytes) else source, "r", _FORMATS
+        ) as image:
             yield image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(
-            f"Can't read the image {path}: {error}. Remove it, or save it again as PNG or JPEG."
-        ) from error
+    except UnreadableImage:
+        raise
+    except _DECODING_ERRORS as error:
+        raise UnreadableImage(_cause(source, error)) from error
+
+
+def _cause(source: str | bytes, error: Exception) -> str:
+    if not isinstance(error, Image.UnidentifiedImageError):
+        return getattr(error, "strerror", None) or str(error)
+    if isinstance(source, str) and not os.path.getsize(source):
+        return "the file is empty"
+    if isinstance(source, str) and source.lower().endswith((".heic", ".heif")):
+        return "HEIC isn't supported, so export the photo as JPEG"
+    return "the file is damaged, or is not an image"

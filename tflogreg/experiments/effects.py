@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tflogreg.experiments.grid import AXES, NORMALIZATIONS
+from tflogreg.experiments.scores import sampling_margin
 
 QUESTIONS = {
     "normalize": "Does normalising help?",
@@ -17,9 +18,14 @@ QUESTIONS = {
     "learning_rate": "Which learning rate?",
     "batch_size": "Which batch size?",
 }
+HOW_RUNS_ARE_RANKED = (
+    "The runs are ranked by accuracy on a held-out tenth of the training rows, so the chosen run "
+    "need not have the highest test accuracy. Choosing by the test rows would reward luck, and "
+    "their score would then overstate the accuracy on new data."
+)
 _ALWAYS_ASKED = ("normalize", "optimizer", "epochs", "l2")
 _BEST_RUNS = 5
-_MOST_COMPARED = 8  # values of one setting that get a sentence each
+_MOST_COMPARED = 8  # The most values of one setting that get a sentence each.
 
 
 class Finding(NamedTuple):
@@ -37,10 +43,27 @@ def findings(table: pd.DataFrame, test_rows: int) -> list[Finding]:
     Each value is judged by its best configuration: the one with the highest validation accuracy,
     averaged over seeds. A gap in test accuracy is clear if it exceeds the test set's 95% sampling
     margin and, with several seeds, the spread over them: the two standard deviations, combined.
+    A value whose best configuration is still improving is never called worse.
     """
     varied = varied_axes(table)
     asked = [axis for axis in QUESTIONS if axis in _ALWAYS_ASKED or axis in varied]
     return [Finding(axis, QUESTIONS[axis], *_answer(table, axis, test_rows)) for axis in asked]
+
+
+def cautions(table: pd.DataFrame) -> list[str]:
+    """Sentences on the runs of a sweep that were still improving or that diverged."""
+    sentences = []
+    last = table[table["epochs"] == table["epochs"].max()]
+    if improving := last["still_improving"].sum():
+        including = ", including the chosen one" if table["still_improving"].iloc[0] else ""
+        sentences.append(
+            f"After {label('epochs', last['epochs'].iloc[0])}, {improving:,} of the {len(last):,} "
+            f"models were still improving{including}. Raise --epochs or --learning-rate to see "
+            "where they end."
+        )
+    if diverged := table["diverged"].sum():
+        sentences.append(f"{diverged:,} of the {len(table):,} runs diverged, and are left out.")
+    return sentences
 
 
 def varied_axes(table: pd.DataFrame) -> list[str]:
@@ -51,7 +74,7 @@ def varied_axes(table: pd.DataFrame) -> list[str]:
 
 
 def levels(table: pd.DataFrame, axis: str) -> list[Any]:
-    """The values of a setting, from the plainest up."""
+    """The values of a setting, in rising order, with no normalisation first."""
     key = NORMALIZATIONS.index if axis == "normalize" else None
     return sorted(table[axis].unique().tolist(), key=key)
 
@@ -60,15 +83,20 @@ def best_by(table: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
     """For each combination of `axes`, its best configuration on validation; the best comes first.
 
     `test` is the mean over seeds and `spread` the standard deviation, NaN with one seed.
+    `improving` says whether it was still improving with at least half of its seeds.
     A configuration that diverged with any seed is left out.
     """
+    # A table of format 1 lacks this column.
+    table = table.assign(improving=table.get("still_improving", False))
     configurations = table.groupby(list(AXES), as_index=False).agg(
         val=("val_accuracy", "mean"),
         val_loss=("val_loss", "mean"),
         test=("test_accuracy", "mean"),
         spread=("test_accuracy", "std"),
         diverged=("diverged", "any"),
+        improving=("improving", "mean"),
     )
+    configurations["improving"] = configurations["improving"] >= 0.5
     usable = configurations[~configurations["diverged"]].round({"val": 12})
     ranked = usable.sort_values(["val", "val_loss"], ascending=[False, True], kind="stable")
     return ranked.drop_duplicates(list(axes))
@@ -109,10 +137,20 @@ def _answer(table: pd.DataFrame, axis: str, test_rows: int) -> tuple[str, list[s
         return "Too many runs diverged to tell.", lost
 
     chosen, runner_up = list(best)[:2]
-    # "Does it help" is asked against the plainest value; "which one" against the chosen one.
-    base = next(v for v in values if v in best) if axis in ("normalize", "epochs") else chosen
+    usable = [value for value in values if value in best]
+    # "Does it help?" is measured against the first value, and "Which?" against the chosen one.
+    asks_if_it_helps = axis in ("normalize", "epochs")
+    base = usable[0] if asks_if_it_helps else chosen
     rival = runner_up if base == chosen else chosen
-    gaps = {v: _gap(best[v], best[base], test_rows) for v in values if v in best and v != base}
+    gaps = {value: _gap(best[value], best[base], test_rows) for value in usable if value != base}
+    # When the setting is the number of epochs, being undertrained is the very effect in question.
+    improving = [value for value in usable if best[value]["improving"] and axis != "epochs"]
+    if asks_if_it_helps:
+        verdict = _whether_it_helps(axis, base, rival, gaps[rival].sign, improving)
+    else:
+        signs = {value: 0 if value == base else gaps[value].sign for value in usable}
+        verdict = _which_is_best(axis, chosen, signs, improving)
+
     shown = list(gaps)
     if len(shown) > _MOST_COMPARED:
         shown = sorted({shown[0], rival, shown[-1]})
@@ -120,55 +158,67 @@ def _answer(table: pd.DataFrame, axis: str, test_rows: int) -> tuple[str, list[s
         f"The best configuration with {label(axis, base)} scores {_score(best[base])}.",
         *(f"With {label(axis, v)} it is {_score(best[v])}: {gaps[v].words}." for v in shown),
     ]
-    verdict = _verdict(axis, base, rival, {value: gap.sign for value, gap in gaps.items()})
-
-    paired = _paired_gaps(table, axis, rival, base)
-    if len(paired) > 1:
-        wins, losses = (paired > 0).sum(), (paired < 0).sum()
-        evidence.append(
-            f"In {len(paired):,} pairs of runs that differ in nothing else, the one with "
-            f"{label(axis, rival)} wins {wins:,} and loses {losses:,} against the one with "
-            f"{label(axis, base)}: {100 * paired.mean():+.1f} points on average."
-        )
-        if gaps[rival].sign and (wins if gaps[rival].sign > 0 else losses) < 2 / 3 * len(paired):
-            verdict += " That holds for the best configurations, but not across the grid."
     return verdict, evidence + lost
 
 
-def _verdict(axis: str, base: Any, rival: Any, signs: dict[Any, int]) -> str:
-    """`signs` says whether each value is clearly better (1) or worse (-1) than `base`."""
+def _whether_it_helps(axis: str, base: Any, rival: Any, sign: int, improving: list[Any]) -> str:
+    """`sign` says whether `rival` is clearly better (1) or worse (-1) than `base`."""
     first, second = label(axis, base), label(axis, rival)
-    if axis in ("normalize", "epochs"):
-        return {
-            1: f"Yes: accuracy is clearly higher with {second} than with {first}.",
-            0: f"Not clearly: the gap between {second} and {first} could be chance.",
-            -1: f"No: accuracy is clearly lower with {second} than with {first}.",
-        }[signs[rival]]
-    clauses = [
-        f"{_listed(axis, values)} {'is' if len(values) == 1 else 'are'} clearly {word}"
-        for sign, word in ((-1, "worse"), (1, "better on the test rows"))
-        if (values := [value for value in signs if signs[value] == sign])
-    ]
-    opening = "" if axis != "optimizer" else "Yes. " if clauses else "Not clearly. "
-    rest = "; ".join(clauses) or "no other value is clearly better or worse"
-    return f"{opening}Validation picks {first}; {rest}."
+    if sign == 0:
+        return f"Not clearly: the gap between {second} and {first} could be chance."
+    behind = base if sign > 0 else rival
+    if behind in improving:
+        return f"Too early to tell: {_undertrained(axis, [behind])}."
+    if sign > 0:
+        return f"Yes: accuracy is clearly higher with {second} than with {first}."
+    return f"No: accuracy is clearly lower with {second} than with {first}."
+
+
+def _which_is_best(axis: str, chosen: Any, signs: dict[Any, int], improving: list[Any]) -> str:
+    """`signs` says whether each value is clearly better (1) or worse (-1) than `chosen`."""
+    better, level, behind = ([v for v in signs if signs[v] == sign] for sign in (1, 0, -1))
+    if better:
+        return (
+            f"Not settled: the held-out rows favour {label(axis, chosen)}, but the test rows "
+            f"favour {_listed(axis, better)}."
+        )
+    worse = [value for value in behind if value not in improving]
+    if behind and not worse:
+        return f"Too early to tell: {_undertrained(axis, behind)}."
+    best = f"{_listed(axis, level)} {'does best' if len(level) == 1 else 'do about equally well'}"
+    if not worse:
+        return (
+            f"{'Not clearly' if axis == 'optimizer' else 'It makes no clear difference'}: {best}."
+        )
+    clauses = [best, f"{_listed(axis, worse)} {'is' if len(worse) == 1 else 'are'} clearly worse"]
+    if undertrained := [value for value in behind if value in improving]:
+        clauses.append(_undertrained(axis, undertrained))
+    sentence = "; ".join(clauses)
+    return f"Yes: {sentence}." if axis == "optimizer" else f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _undertrained(axis: str, values: list[Any]) -> str:
+    return (
+        f"the runs with {_listed(axis, values)} are behind, but they are still improving and may "
+        "win with more steps"
+    )
 
 
 def _listed(axis: str, values: list[Any]) -> str:
     if len(values) > _MOST_COMPARED:
-        return f"{len(values)} other values"
+        return f"{len(values)} values from {label(axis, values[0])} to {label(axis, values[-1])}"
     *most, last = (label(axis, value) for value in values)
     return f"{', '.join(most)} and {last}" if most else last
 
 
 class _Gap(NamedTuple):
-    sign: int  # 0 unless the gap is clear
+    sign: int  # This is 0 unless the gap is clear.
     words: str
 
 
 def _gap(row: dict[str, Any], base: dict[str, Any], test_rows: int) -> _Gap:
     gap, mean = row["test"] - base["test"], (row["test"] + base["test"]) / 2
-    margin = 1.96 * math.sqrt(mean * (1 - mean) / test_rows)
+    margin = sampling_margin(mean, test_rows)
     spread = math.hypot(row["spread"], base["spread"])
     size = f"{100 * abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}"
     size = size if abs(gap) >= 0.0005 else "the same"
@@ -183,10 +233,3 @@ def _gap(row: dict[str, Any], base: dict[str, Any], test_rows: int) -> _Gap:
 def _score(row: dict[str, Any]) -> str:
     spread = "" if math.isnan(row["spread"]) else f" ± {100 * row['spread']:.1f}"
     return f"{row['test']:.1%}{spread}"
-
-
-def _paired_gaps(table: pd.DataFrame, axis: str, first: Any, second: Any) -> pd.Series:
-    """The first value's lead in test accuracy, over all runs that differ in nothing else."""
-    keys = [other for other in varied_axes(table) if other != axis] + ["seed"]
-    pairs = table[table[axis] == first].merge(table[table[axis] == second], on=keys)
-    return (pairs["test_accuracy_x"] - pairs["test_accuracy_y"]).dropna()

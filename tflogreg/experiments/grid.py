@@ -1,22 +1,27 @@
-"""The settings that a sweep tries."""
+"""The settings that a sweep tries. Checking them needs no Keras, which is imported on first use."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeAlias
-
-import keras
-import numpy as np
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tflogreg import arguments
+from tflogreg.experiments.options import checked_seed
+
+if TYPE_CHECKING:
+    import keras
 
 NORMALIZATIONS = ("none", "rescale", "standardize")
 AXES = ("normalize", "optimizer", "learning_rate", "batch_size", "epochs", "l1", "l2")
 MAX_RUNS = 100_000
-MAX_SEED = 2**30
+OPTIMIZER_NAMES = (
+    *("adadelta", "adafactor", "adagrad", "adam", "adamax", "adamw", "ftrl", "lamb", "lion"),
+    *("muon", "nadam", "rmsprop", "schedulefreeadamw", "sgd"),
+)
+FEATURE_NORMALIZATIONS = ("none", "standardize")  # Dividing by 255 only makes sense for pixels.
 
-Optimizer: TypeAlias = str | keras.optimizers.Optimizer
+Optimizer: TypeAlias = "str | keras.optimizers.Optimizer"
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,8 @@ class Grid:
 
     Attributes:
         normalize: `"none"` (or `None`), `"rescale"` or `"standardize"`.
-        optimizer: Keras optimizers, by name or as objects with distinct names. An object is
-            copied from its config, and is never trained itself.
+        optimizer: Keras optimizers, by name or as objects with distinct names. Each run
+            trains a copy, so an object itself is left unchanged.
         epochs: the numbers of epochs after which a model is scored.
         l2, l1: the factors of ΣW² and Σ|W| in the objective.
         learning_rate: `None` keeps each optimizer's own.
@@ -56,7 +61,7 @@ class Grid:
             )
             checked = tuple(dict.fromkeys(_CHECKS[axis](axis, value) for value in values))
             if not checked:
-                raise ValueError(f"`{axis}` must have a value or more. Received: {given!r}.")
+                raise ValueError(f"`{axis}` must have at least one value. Received: {given!r}.")
             object.__setattr__(self, axis, checked)
         object.__setattr__(self, "repeats", _count("repeats", self.repeats))
         object.__setattr__(self, "seed", checked_seed(self.seed))
@@ -81,22 +86,26 @@ class Grid:
     def seeds(self) -> range:
         return range(self.seed, self.seed + self.repeats)
 
-    def optimizer_configs(self) -> dict[tuple[str, float], keras.optimizers.Optimizer]:
+    def optimizer_configs(self) -> "dict[tuple[str, float], keras.optimizers.Optimizer]":
         """An unbuilt optimizer for each distinct (name, learning rate)."""
+        from tflogreg.experiments import optimizers
+
         configs = {}
         for given in self.optimizer:
             for rate in self.learning_rate:
                 changes = {} if rate is None else {"learning_rate": rate}
-                optimizer = copy_optimizer(keras.optimizers.get(given), **changes)
-                # Through str, float32's 0.001 stays 0.001.
-                first_rate = float(str(np.float32(optimizer.learning_rate)))
-                configs[optimizer_name(given), rate or first_rate] = optimizer
+                optimizer = optimizers.copy_optimizer(optimizers.get(given), **changes)
+                configs[optimizer_name(given), rate or optimizers.first_rate(optimizer)] = optimizer
         return configs
 
     def get_config(self) -> dict[str, Any]:
         """The grid as plain values that JSON can hold."""
+        import keras
+
+        from tflogreg.experiments.optimizers import saveable
+
         optimizers = [
-            given if isinstance(given, str) else keras.optimizers.serialize(given)
+            given if isinstance(given, str) else keras.optimizers.serialize(saveable(given))
             for given in self.optimizer
         ]
         return vars(self) | {"optimizer": optimizers}
@@ -106,17 +115,6 @@ def optimizer_name(optimizer: Optimizer) -> str:
     return optimizer if isinstance(optimizer, str) else optimizer.name.lower()
 
 
-def copy_optimizer(
-    optimizer: keras.optimizers.Optimizer, **changes: Any
-) -> keras.optimizers.Optimizer:
-    """The same settings with no state."""
-    return type(optimizer).from_config(optimizer.get_config() | changes)
-
-
-def checked_seed(seed: Any) -> int:
-    return arguments.whole_number("seed", seed, 0, MAX_SEED)
-
-
 def _normalization(axis: str, value: Any) -> str:
     name = str(value).lower()
     arguments.choice(axis, name, NORMALIZATIONS)
@@ -124,14 +122,18 @@ def _normalization(axis: str, value: Any) -> str:
 
 
 def _optimizer(axis: str, value: Any) -> Optimizer:
-    try:
-        if isinstance(keras.optimizers.get(value), keras.optimizers.Optimizer):
-            return value.lower() if isinstance(value, str) else value
-    except (TypeError, ValueError):
-        pass
+    if isinstance(value, str):
+        if value.lower().replace("_", "") in OPTIMIZER_NAMES:
+            return value.lower()
+    else:
+        import keras
+
+        optimizer = keras.optimizers.deserialize(value) if isinstance(value, dict) else value
+        if isinstance(optimizer, keras.optimizers.Optimizer):
+            return optimizer
     raise ValueError(
-        f"`{axis}` must be a Keras optimizer, or the name of one, such as adam, sgd, rmsprop or "
-        f"adamw. Received: {value!r}."
+        f"`{axis}` must be a Keras optimizer, or one of the names {', '.join(OPTIMIZER_NAMES)}. "
+        f"Received: {value!r}."
     )
 
 

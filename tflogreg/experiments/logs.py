@@ -36,7 +36,7 @@ def _experiment(table: pd.DataFrame) -> Any:
 
     hparams = [hp.HParam(name, hp.Discrete(table[name].unique().tolist())) for name in _HPARAMS]
     summary = hp.hparams_config_pb(hparams, [hp.Metric(name) for name in _METRICS])
-    # The dashboard opens on five columns: those marked as differing first, then by the alphabet.
+    # The dashboard shows five columns at first, and prefers those that are marked as differing.
     plugin = summary.value[0].metadata.plugin_data
     content = plugin_data_pb2.HParamsPluginData.FromString(plugin.content)
     varied = varied_axes(table)
@@ -49,7 +49,7 @@ def _experiment(table: pd.DataFrame) -> Any:
 
 
 def _write_events(folder: Path, summaries: list, step: int) -> None:
-    # An event file is a record file; `tf.summary` would start a writer and run ops for each one.
+    # Events are written as plain records, because `tf.summary` is slow to start for each file.
     from tensorboard.compat.proto.event_pb2 import Event
 
     folder.mkdir()

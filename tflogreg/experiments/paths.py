@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from tflogreg import solvers
-from tflogreg.families import Family
-from tflogreg.families.options import logistic_family, svm_family
+from tflogreg.experiments.scores import Measures, measure
+from tflogreg.families import Family, logistic_family, svm_family
 
 FAMILIES: dict[str, Callable[[int], Family]] = {
     "softmax": logistic_family,
@@ -18,63 +17,88 @@ FAMILIES: dict[str, Callable[[int], Family]] = {
     "svm": lambda classes: svm_family(classes, "squared_hinge", "ovr"),
     "lda": logistic_family,
 }
-_L2 = [float(f"{digit}e-{power}") for power in range(9) for digit in (3, 1)]
-_SHRINKAGES = [0.9, 0.7, 0.5, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 0.0]
 _PATIENCE = 2
-_PATH_TOLERANCE = 1e-4  # enough to rank the penalties; the final fit is exact
+_PATH_TOLERANCE = 1e-4  # This is enough to rank the penalties. The final fit is exact.
+# When the held-out rows are all classified correctly, their loss falls for ever as the penalty
+# weakens, and the model only grows overconfident. So a path ends at this share of its first loss.
+_NEGLIGIBLE_LOSS = 0.01
 
 
 class Step(NamedTuple):
-    """A fit on a path, with its scores on the held-out rows."""
+    """A fit on a path, and how it does on the held-out rows.
+
+    `loss` is the log loss or, for a model with no probabilities, the loss that it minimises.
+    """
 
     strength: float
     fit: solvers.Fit
-    accuracy: float
+    measures: Measures
     loss: float
 
 
-def walk(
-    name: str, family: Family, design: solvers.Design, x: np.ndarray, y: np.ndarray
-) -> Iterator[Step]:
-    """Fit ever weaker regularisation, until neither held-out accuracy nor loss improves any more.
+class PenaltyPath:
+    """The fits of a family with an L2 penalty."""
 
-    The loss counts because accuracy can stay flat for long while a model is still too simple.
-    """
-    strengths = _SHRINKAGES if name == "lda" else _L2
-    fits = _fits(name, family, design, strengths, _PATH_TOLERANCE)
-    highest, lowest, idle = -math.inf, math.inf, 0
-    for strength, fit in zip(strengths, fits, strict=True):
-        step = Step(strength, fit, *score(family, fit, x, y))
-        yield step
-        idle = 0 if step.accuracy > highest or step.loss < lowest else idle + 1
-        highest, lowest = max(highest, step.accuracy), min(lowest, step.loss)
-        if idle == _PATIENCE:
-            return
+    parameter = "l2"
+    strengths: Sequence[float] = [float(f"{d}e-{power}") for power in range(9) for d in (3, 1)]
 
+    def __init__(self, family: Family) -> None:
+        self.family = family
 
-def refit(name: str, family: Family, design: solvers.Design, step: Step) -> solvers.Fit:
-    """The exact fit of another design at a step's regularisation."""
-    return next(_fits(name, family, design, [step.strength], start=step.fit))
+    def walk(self, design: solvers.Design, x: np.ndarray, y: np.ndarray) -> Iterator[Step]:
+        """Weaken the regularisation until the loss on the held-out `x` and `y` stops falling."""
+        fits = self._fits(design, self.strengths, _PATH_TOLERANCE)
+        losses = []
+        for strength, fit in zip(self.strengths, fits, strict=True):
+            scores = linear_scores(fit, x)
+            measures = measure(self.family, scores, y)
+            has_log_loss = self.family.has_probabilities
+            loss = measures.log_loss if has_log_loss else self.family.value(y, scores).mean()
+            yield Step(strength, fit, measures, float(loss))
+            losses.append(loss)
+            if len(losses) - 1 - np.argmin(losses) == _PATIENCE:
+                return
+            if loss <= _NEGLIGIBLE_LOSS * losses[0]:
+                return
 
+    def refit(self, design: solvers.Design, step: Step) -> solvers.Fit:
+        """The exact fit of another design at a step's regularisation."""
+        return next(self._fits(design, [step.strength], start=step.fit))
 
-def score(family: Family, fit: solvers.Fit, x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """The accuracy and the mean loss."""
-    scores = tf.constant(x @ fit.kernel + fit.bias)
-    loss = family.value(tf.constant(y), scores).numpy().mean(dtype=np.float64)
-    return float(np.mean(family.classes(scores).numpy() == y)), float(loss)
-
-
-def _fits(
-    name: str,
-    family: Family,
-    design: solvers.Design,
-    strengths: Sequence[float],
-    tol: float | None = None,
-    start: solvers.Fit | None = None,
-) -> Iterator[solvers.Fit]:
-    if name != "lda":
+    def _fits(
+        self,
+        design: solvers.Design,
+        strengths: Sequence[float],
+        tol: float | None = None,
+        start: solvers.Fit | None = None,
+    ) -> Iterator[solvers.Fit]:
         penalties = [solvers.Penalty(l2=l2) for l2 in strengths]
-        return solvers.fit_path(design, family, penalties, tol=tol, start=start)
-    discriminant = solvers.Discriminant(design, family.num_classes)
-    closed_form = solvers.Solution(True, math.nan, 0, "Solved in closed form.")
-    return (solvers.Fit(*discriminant.fit(share), closed_form) for share in strengths)
+        return solvers.fit_path(design, self.family, penalties, tol=tol, start=start)
+
+
+class ShrinkagePath(PenaltyPath):
+    """The fits of linear discriminant analysis, with its covariance shrunk."""
+
+    parameter = "shrinkage"
+    strengths = (0.9, 0.7, 0.5, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 0.0)
+
+    def _fits(
+        self,
+        design: solvers.Design,
+        strengths: Sequence[float],
+        tol: float | None = None,
+        start: solvers.Fit | None = None,
+    ) -> Iterator[solvers.Fit]:
+        discriminant = solvers.Discriminant(design, self.family.num_classes)
+        closed_form = solvers.Solution(True, math.nan, 0, "Solved in closed form.")
+        return (solvers.Fit(*discriminant.fit(share), closed_form) for share in strengths)
+
+
+def path_of(name: str, num_classes: int) -> PenaltyPath:
+    """The path of one of the models in `FAMILIES`."""
+    return (ShrinkagePath if name == "lda" else PenaltyPath)(FAMILIES[name](num_classes))
+
+
+def linear_scores(fit: solvers.Fit, x: np.ndarray) -> np.ndarray:
+    """The scores of a fit on a matrix of features."""
+    return (x @ fit.kernel.astype(x.dtype) + fit.bias).astype(np.float64)

@@ -7,16 +7,16 @@ import numpy as np
 import tensorflow as tf
 
 from tflogreg import models
-from tflogreg.experiments.grid import copy_optimizer
+from tflogreg.experiments.optimizers import copy_optimizer
 
 # These update each weight from its own gradient alone, so stacked models can't affect each other.
 _ELEMENTWISE = {
     getattr(keras.optimizers, name)
     for name in "Adadelta Adagrad Adam AdamW Adamax Ftrl Lion Nadam RMSprop SGD".split()  # noqa: SIM905
 }
-_PRODUCTS_PER_CALL = 2**32  # a fraction of a second: a compiled loop can't be interrupted
+_PRODUCTS_PER_CALL = 2**32  # This takes a fraction of a second, during which Ctrl-C must wait.
 _STEPS_PER_CALL = 2**12
-_BLOCK_VALUES = 2**22  # scored at a time
+_BLOCK_VALUES = 2**22  # How many values are scored at a time.
 
 
 def can_stack(optimizer: keras.optimizers.Optimizer) -> bool:
@@ -27,10 +27,10 @@ def can_stack(optimizer: keras.optimizers.Optimizer) -> bool:
 class Stack:
     """`size` copies of a factory's `model` that see the same batches.
 
-    Each run has its own penalties, and its own factor on the features: the same as rescaling
-    them, but applied to the few scores.
-    The loop is compiled once; `reset` starts other runs on it. Weights come and go as a pair:
-    kernels of shape (runs, scores, features) and biases of shape (runs, scores).
+    Each run has its own penalties and its own factor on the features. The factor is applied to the
+    scores, which is equivalent and cheaper. The training loop is compiled once, and `reset` starts
+    other runs on it. Weights are returned as kernels of shape (runs, scores, features) and biases
+    of shape (runs, scores).
     """
 
     def __init__(
@@ -48,8 +48,8 @@ class Stack:
         self._size, self._batch_size = size, min(batch_size, num_rows)
         self._x, self._y = x, y
         features, width = head.kernel.shape[0], size * head.units
-        # A row for each score makes the products a fifth faster, but an optimizer that couples
-        # weights must see the kernel the way a Dense layer holds it.
+        # Storing a row for each score makes the products a fifth faster, but an optimizer that
+        # couples weights must see the kernel the way a Dense layer holds it.
         self._by_score = can_stack(optimizer)
         shape = (width, features) if self._by_score else (features, width)
         self._kernel = keras.Variable("zeros", shape, "float32", name="kernel")
@@ -63,7 +63,7 @@ class Stack:
         )
         batches = tf.TensorSpec((self._steps_per_call, self._batch_size), tf.int32)
         self._steps = tf.function(
-            self._take_steps, jit_compile=True, autograph=False
+            self._take_steps, jit_compile=_has_xla(), autograph=False
         ).get_concrete_function(x, y, self._settings, batches, tf.TensorSpec((), tf.int32))
 
     def reset(self, kernel: np.ndarray, runs: Sequence[tuple[float, float, float]]) -> None:
@@ -78,7 +78,7 @@ class Stack:
             variable.assign(initial)
 
     def train(self, order: np.ndarray) -> Iterator[int]:
-        """One epoch over the rows in `order`. Every so often it yields how many more are done."""
+        """One epoch over the rows in `order`. It yields the number of rows after each call."""
         chunk = self._steps_per_call * self._batch_size
         for start in range(0, len(order), chunk):
             rows = order[start : start + chunk].astype(np.int32)
@@ -89,7 +89,7 @@ class Stack:
     def snapshot(self) -> tuple[np.ndarray, np.ndarray]:
         """The weights that `model.fit` would leave if it ended now. Training can go on."""
         current = [weight.numpy() for weight in self._weights]
-        self._optimizer.finalize_variable_values(self._weights)  # swaps in a moving average
+        self._optimizer.finalize_variable_values(self._weights)  # This swaps in any moving average.
         kernels, biases = self._oriented(self._kernel.value).numpy(), self._bias.numpy()
         for weight, value in zip(self._weights, current, strict=True):
             weight.assign(value)
@@ -142,10 +142,22 @@ def evaluate(
 
 def _features(model: keras.Model, rows: tf.Tensor) -> tf.Tensor:
     """What the head of a factory's model sees."""
-    rows = tf.cast(rows, tf.float32)
+    rows = tf.cast(rows, model.inputs[0].dtype)
     for layer in model.layers[1:-1]:
         rows = layer(rows)
-    return rows
+    return tf.cast(rows, tf.float32)
+
+
+def _has_xla() -> bool:
+    """Whether the default device can compile. A Mac's GPU, for one, can't."""
+    try:
+        _compiled_probe(tf.ones(()))
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+_compiled_probe = tf.function(tf.exp, jit_compile=True, autograph=False)
 
 
 def _by_run(labels: tf.Tensor, scores: tf.Tensor, runs: int) -> tuple[tf.Tensor, tf.Tensor]:

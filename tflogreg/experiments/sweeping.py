@@ -7,13 +7,15 @@ from pathlib import Path
 import keras
 import pandas as pd
 
-from tflogreg import datasets
-from tflogreg.datasets.data import VALIDATION_FRACTION
-from tflogreg.experiments import logs, output, report
-from tflogreg.experiments.grid import Grid
-from tflogreg.experiments.training import train_grid
-
-BEST_MODEL, REPORT, LOGS = "best.keras", "report.html", "tensorboard"
+from tflogreg import datasets, families
+from tflogreg.datasets.sizing import ImageSize
+from tflogreg.datasets.splits import VALIDATION_FRACTION
+from tflogreg.experiments import logs, options, output, saved
+from tflogreg.experiments.features import extract
+from tflogreg.experiments.grid import FEATURE_NORMALIZATIONS, Grid
+from tflogreg.experiments.optimizers import saveable
+from tflogreg.experiments.reports import sweep_report
+from tflogreg.experiments.training import BestRun, train_grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +23,8 @@ class SweepResult:
     """What `sweep` found.
 
     Attributes:
-        table: the rows of results.csv, one a run, best first.
-        model: the compiled model of the first row.
+        table: the rows of results.csv, one for each run, best first.
+        model: the compiled model of the first row. It takes raw rows.
         data: the data set.
     """
 
@@ -35,45 +37,72 @@ def sweep(
     data: datasets.Source,
     grid: Grid | None = None,
     *,
-    out: str | os.PathLike[str] | None = None,
+    features: options.Features = "pixels",
+    image_size: ImageSize = None,
+    out: output.Destination | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> SweepResult:
-    """Train a logistic regression for every run of `grid` (by default the 80 of `Grid()`).
+    """Train a logistic regression for every run of `grid`.
 
     A seeded tenth of the training rows is held out. The best run has the highest accuracy on
-    it, then the lowest loss; the test rows decide nothing.
+    those rows, and ties go to the lower loss. The test rows decide nothing.
 
     Args:
         data: a `Data`, or whatever `datasets.load` takes.
-        grid: the settings to try.
+        grid: the settings to try. The default is the 80 runs of `Grid()`, with `"standardize"` in
+            place of `"rescale"` if the features aren't pixels.
+        features: as for `compare`. They are computed once, for all the runs.
+        image_size: the side, or the (height, width), to scale and centre-crop images to.
         out: a folder for results.csv, best.keras, report.html, settings.json and tensorboard/.
         overwrite: whether to replace earlier results in `out`.
-        progress: whether to show a progress bar.
+        progress: whether to show progress bars.
 
     >>> grid = Grid(normalize="rescale", optimizer="adam", learning_rate=0.05, l2=[0, 1])
     >>> result = sweep("digits", grid, progress=False)
     >>> len(result.table), float(result.table.l2[0])
     (8, 0.0)
     """
-    grid = Grid() if grid is None else grid
+    if grid is None:
+        is_pixels = options.feature_kind(features) == "pixels"
+        grid = Grid() if is_pixels else Grid(normalize=FEATURE_NORMALIZATIONS)
     if not isinstance(grid, Grid):
         raise TypeError(f"`grid` must be a `Grid`; give a folder as `out=`. Received: {grid!r}.")
-    names = (output.RESULTS, BEST_MODEL, REPORT, LOGS, output.SETTINGS)
+    names = (output.RESULTS, output.BEST_MODEL, output.REPORT, output.LOGS, output.SETTINGS)
     with output.result_folder(out, names, overwrite) as folder:
-        data = datasets.load(data)
-        result = SweepResult(*train_grid(data, grid, progress), data)
+        extraction = extract(data, features, image_size, grid.seed, progress)
+        table, best = train_grid(extraction.features, grid, progress)
+        model = _model(extraction.data, extraction.front, table, best)
+        result = SweepResult(table, model, extraction.data)
         if folder is not None:
-            _save(result, grid, folder)
+            # The report's predictions come from the features, which aren't computed a second time.
+            on_features = (
+                _model(extraction.features, [], table, best) if extraction.front else model
+            )
+            name = os.fspath(features) if extraction.front else "pixels"
+            page = sweep_report.render(table, on_features, extraction.features, name)
+            _save(result, page, folder, grid=grid.get_config(), features=name)
     return result
 
 
-def _save(result: SweepResult, grid: Grid, folder: Path) -> None:
-    result.table.to_csv(folder / output.RESULTS, index=False)
-    result.model.save(folder / BEST_MODEL)
-    page = report.render(result.table, result.model, result.data)
-    (folder / REPORT).write_text(page, encoding="utf-8")
-    logs.write_logs(result.table, folder / LOGS)
-    output.write_settings(
-        folder, "sweep", result.data, grid=grid.get_config(), held_out=VALIDATION_FRACTION
+def _model(
+    data: datasets.Data, front: list[keras.Layer], table: pd.DataFrame, best: BestRun
+) -> keras.Model:
+    return saved.build_model(
+        data,
+        [*front, *best.front],
+        families.logistic_family(data.num_classes),
+        best.weights,
+        best.dtype,
+        l1=table["l1"][0],
+        l2=table["l2"][0],
+        optimizer=saveable(best.optimizer),
     )
+
+
+def _save(result: SweepResult, page: bytes, folder: Path, **settings: object) -> None:
+    result.table.to_csv(folder / output.RESULTS, index=False)
+    result.model.save(folder / output.BEST_MODEL)
+    (folder / output.REPORT).write_bytes(page)
+    logs.write_logs(result.table, folder / output.LOGS)
+    output.write_settings(folder, "sweep", result.data, **settings, held_out=VALIDATION_FRACTION)

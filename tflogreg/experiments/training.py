@@ -2,11 +2,11 @@
 
 import itertools
 import math
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any
+from typing import Any, NamedTuple
 
+import joblib
 import keras
 import numpy as np
 import pandas as pd
@@ -14,20 +14,32 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tflogreg import models
-from tflogreg.datasets import Data, stratified_split
-from tflogreg.datasets.data import VALIDATION_FRACTION, require_memory
-from tflogreg.experiments.grid import AXES, Grid, copy_optimizer
+from tflogreg.datasets import Data, memory
+from tflogreg.datasets.splits import VALIDATION_FRACTION, stratified_split
+from tflogreg.experiments.features import precision_for
+from tflogreg.experiments.grid import AXES, Grid
 from tflogreg.experiments.stack import Stack, can_stack, evaluate
 
 STACK_BYTES = 2**26
-_WORKING_COPIES = 8  # of the weights: the gradient, the optimizer's state, and temporaries
-# Each normalisation, as a model to take features from and a factor on them. Wide stacks are faster.
+_WORKING_COPIES = 8  # Copies of the weights: the gradient, the optimizer's state and temporaries.
+# For each normalisation, the model that supplies its features and a factor on them. Runs that
+# share a model can share a stack, and wide stacks are faster.
 _FRONTS = {"none": ("none", 1.0), "rescale": ("none", 1 / 255), "standardize": ("standardize", 1.0)}
-_MAX_THREADS = 4  # one step is too small to keep several cores busy
+_MAX_THREADS = 4  # One step is too small to keep several cores busy, so stacks run side by side.
+_NOTABLE_GAIN = 0.02  # The share by which a run's loss must still be falling to count as improving.
 
 
-def train_grid(data: Data, grid: Grid, progress: bool) -> tuple[pd.DataFrame, keras.Model]:
-    """A table of all runs, best first, and the model of the best."""
+class BestRun(NamedTuple):
+    """The layers that normalise the best run's features, its head's weights, and its optimizer."""
+
+    front: list[keras.Layer]
+    weights: list[np.ndarray]
+    optimizer: keras.optimizers.Optimizer
+    dtype: str
+
+
+def train_grid(data: Data, grid: Grid, progress: bool) -> tuple[pd.DataFrame, BestRun]:
+    """A table of all the runs, best first, and the best run."""
     trainer = _Trainer(data, grid)
     groups = list(itertools.product(trainer.optimizers, grid.batch_size, trainer.templates))
     total = len(grid) // len(grid.epochs) * max(grid.epochs) * len(trainer.train)
@@ -36,7 +48,7 @@ def train_grid(data: Data, grid: Grid, progress: bool) -> tuple[pd.DataFrame, ke
     )
     with (
         tqdm(total=total, disable=not progress, bar_format=bar_format) as bar,
-        ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool,
+        ThreadPoolExecutor(min(_MAX_THREADS, joblib.cpu_count())) as pool,
     ):
         try:
             for done in as_completed([pool.submit(trainer.run, bar, *group) for group in groups]):
@@ -54,16 +66,19 @@ class _Trainer:
         self.data, self.grid = data, grid
         self.optimizers = grid.optimizer_configs()
         self.train, self.held = stratified_split(data.y_train, VALIDATION_FRACTION, grid.seed)
-        require_memory(
+        memory.require(
             self._run_bytes(max(grid.batch_size)),
             f"One run on {math.prod(data.input_shape):,} features and {data.num_classes:,} classes",
-            "Use smaller rows, a smaller batch size or fewer values of epochs.",
+            "Use a smaller --image-size, a smaller batch size or fewer values of epochs.",
         )
-        x = data.x_train if data.x_train.dtype == np.uint8 else np.asarray(data.x_train, np.float32)
+        self.precision = (
+            precision_for(data.x_train) if "standardize" in grid.normalize else "float32"
+        )
+        x = np.asarray(data.x_train, np.uint8 if data.x_train.dtype == np.uint8 else self.precision)
         self.x, self.y = tf.constant(x), tf.constant(data.y_train)
         self.parts = {
             "val": (data.x_train[self.held], data.y_train[self.held]),
-            "test": (data.x_test, data.y_test),
+            "test": (data.x_test[:], data.y_test),
         }
         self.templates = {
             front: self._model(front) for front in {_FRONTS[str(n)][0] for n in grid.normalize}
@@ -90,59 +105,109 @@ class _Trainer:
             start = keras.initializers.GlorotUniform(seed)(shape, "float32").numpy()
             stack.reset(start, [(_factor(run), run["l1"], run["l2"]) for run in chunk])
             shuffler = np.random.default_rng(seed)
-            rows, weights = [], []
-            for epoch in range(1, max(grid.epochs) + 1):
+            rows, weights, last = [], [], max(grid.epochs)
+            initial = halfway = [np.stack([w] * len(chunk)) for w in (start.T, 0 * start[0])]
+            for epoch in range(1, last + 1):
                 for count in stack.train(shuffler.permutation(self.train)):
                     if self.stopped.is_set():
                         return
                     with self.lock:
                         bar.update(count * len(chunk))
+                if epoch == last // 2:
+                    halfway = [part[: len(chunk)] for part in stack.snapshot()]
                 if epoch in grid.epochs:
                     weights.append([part[: len(chunk)] for part in stack.snapshot()])
                     rows += [run | {"epochs": epoch, "seed": seed} for run in chunk]
-            self._record(model, rows, *map(np.concatenate, zip(*weights, strict=True)))
+            kernels, biases = map(np.concatenate, zip(*weights, strict=True))
+            self._score(model, rows, kernels, biases)
+            final_loss = np.array([row["val_loss"] for row in rows[-len(chunk) :]])
+            improving = self._is_improving(model, chunk, initial, halfway, weights[-1], final_loss)
+            for row, is_improving in zip(rows, itertools.cycle(improving.tolist()), strict=False):
+                row["still_improving"] = is_improving
+            self._record(rows, kernels, biases)
 
-    def results(self) -> tuple[pd.DataFrame, keras.Model]:
+    def results(self) -> tuple[pd.DataFrame, BestRun]:
         if self.best is None:
             raise ValueError(
                 "Every run diverged. Lower the learning rate or the penalties, or standardize."
             )
-        scores = ["val_accuracy", "test_accuracy", "val_loss", "test_loss", "diverged"]
-        table = pd.DataFrame(sorted(self.rows, key=_rank), columns=[*AXES, "seed", *scores])
+        scores = ["val_accuracy", "test_accuracy", "val_loss", "test_loss"]
+        flags = ["diverged", "still_improving"]
+        table = pd.DataFrame(sorted(self.rows, key=_rank), columns=[*AXES, "seed", *scores, *flags])
         table.insert(0, "run", np.arange(1, len(table) + 1))
         row, weights = self.best
-        optimizer = copy_optimizer(self.optimizers[row["optimizer"], row["learning_rate"]])
-        model = self._model(row["normalize"], l1=row["l1"], l2=row["l2"], optimizer=optimizer)
-        models.head_of(model).set_weights(weights)
-        model.optimizer.build(model.trainable_variables)  # or loading the model warns
-        return table, model
+        model = self._model(row["normalize"])
+        optimizer = self.optimizers[row["optimizer"], row["learning_rate"]]
+        return table, BestRun(model.layers[1:-1], weights, optimizer, model.inputs[0].dtype)
 
-    def _record(self, model: keras.Model, rows: list[dict[str, Any]], *weights: np.ndarray) -> None:
-        kernels, biases = weights
-        scaled = kernels * np.array([_factor(row) for row in rows], np.float32)[:, None, None]
+    def _score(
+        self,
+        model: keras.Model,
+        rows: list[dict[str, Any]],
+        kernels: np.ndarray,
+        biases: np.ndarray,
+    ) -> None:
+        """Add the validation and test scores to each row."""
         scores = {}
-        for part, (x, y) in self.parts.items():
-            scores[f"{part}_accuracy"], scores[f"{part}_loss"] = evaluate(
-                model, scaled, biases, x, y
-            )
+        for part in self.parts:
+            accuracy, loss = self._evaluate(model, rows, kernels, biases, part)
+            scores[f"{part}_accuracy"], scores[f"{part}_loss"] = accuracy, loss
         finite = np.isfinite(kernels).all(axis=(1, 2)) & np.isfinite(biases).all(axis=1)
         finite &= np.isfinite(scores["val_loss"])
+        for i, row in enumerate(rows):
+            row |= {name: values[i] if finite[i] else np.nan for name, values in scores.items()}
+            row["diverged"] = not finite[i]
+
+    def _is_improving(
+        self,
+        model: keras.Model,
+        runs: list[dict[str, Any]],
+        initial: list[np.ndarray],
+        halfway: list[np.ndarray],
+        final: list[np.ndarray],
+        final_loss: np.ndarray,
+    ) -> np.ndarray:
+        """Whether each run's validation loss falls if its weights go on as in the second half.
+
+        That separates an undertrained run from an unstable one, whose loss also falls at times
+        but whose weights only jitter.
+        """
+        with np.errstate(all="ignore"):  # Diverged runs have infinite weights.
+            further = [end + (end - middle) / 2 for middle, end in zip(halfway, final, strict=True)]
+            kernels, biases = map(np.concatenate, zip(initial, further, strict=True))
+            losses = self._evaluate(model, runs * 2, kernels, biases, "val")[1]
+            initial_loss, further_loss = np.split(losses, 2)
+            # A run with a tiny learning rate gains little, but much next to its progress so far.
+            progress = initial_loss - final_loss
+            needed = _NOTABLE_GAIN * np.minimum(final_loss, progress)
+            return (progress > 0) & (final_loss - further_loss > needed)
+
+    def _evaluate(
+        self,
+        model: keras.Model,
+        runs: list[dict[str, Any]],
+        kernels: np.ndarray,
+        biases: np.ndarray,
+        part: str,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        factors = np.array([_factor(run) for run in runs], np.float32)
+        return evaluate(model, kernels * factors[:, None, None], biases, *self.parts[part])
+
+    def _record(self, rows: list[dict[str, Any]], kernels: np.ndarray, biases: np.ndarray) -> None:
         with self.lock:
             for i, row in enumerate(rows):
-                row |= {name: values[i] if finite[i] else np.nan for name, values in scores.items()}
-                row["diverged"] = not finite[i]
-                if finite[i] and (self.best is None or _rank(row) < _rank(self.best[0])):
+                if not row["diverged"] and (self.best is None or _rank(row) < _rank(self.best[0])):
                     self.best = row, [kernels[i].T.copy(), biases[i].copy()]
             self.rows += rows
 
-    def _model(self, normalize: Any, **options: Any) -> keras.Model:
+    def _model(self, normalize: Any) -> keras.Model:
+        is_standardized = normalize == "standardize"
         return models.logistic_regression(
             self.data.input_shape,
             self.data.num_classes,
             normalize=None if normalize == "none" else normalize,
-            adapt_on=self.data.x_train[self.train] if normalize == "standardize" else None,
-            dtype="float32",
-            **options,
+            adapt_on=self.data.x_train[self.train] if is_standardized else None,
+            dtype=self.precision if is_standardized else "float32",
         )
 
     def _run_bytes(self, batch_size: int) -> int:
@@ -156,6 +221,6 @@ def _factor(run: dict[str, Any]) -> float:
 
 
 def _rank(row: dict[str, Any]) -> tuple[Any, ...]:
-    """Lowest for the best run on the validation rows. No two runs tie, so threads can't matter."""
+    """Lowest for the best run. No two runs tie, so the threads' timing can't change the order."""
     quality = (1, 0) if row["diverged"] else (-row["val_accuracy"], row["val_loss"])
     return (*quality, *(row[axis] for axis in AXES), row["seed"])

@@ -6,11 +6,13 @@ from tflogreg.layers.endpoints import (
     SparseSoftmaxCrossEntropy,
 )
 from tflogreg.layers.head import LinearHead, Probabilities, Votes
+from tflogreg.layers.metadata import Metadata
 from tflogreg.layers.patches import PatchFeatures
 from tflogreg.layers.standardize import Standardize
 
 __all__ = [
     "LinearHead",
+    "Metadata",
     "PatchFeatures",
     "Probabilities",
     "SigmoidCrossEntropy",

@@ -1,0 +1,109 @@
+"""A user's or a pretrained network as a fixed map from a data set's rows to feature vectors."""
+
+import math
+
+import keras
+import numpy as np
+
+from tflogreg.datasets import Data
+from tflogreg.datasets.data import image_shape_of
+from tflogreg.datasets.sizing import Size, Sizing, described
+
+_DEFAULT_SIZE = (224, 224)  # For a backbone that takes images of any size.
+
+
+class Backbone:
+    """A frozen Keras model with one input and one output.
+
+    Args:
+        name: what to call it in messages.
+        crop: the share of an image's sides that it expects a centre crop to keep.
+        needs_bytes: whether it is known to need pixels on the 0–255 scale.
+    """
+
+    def __init__(
+        self, model: keras.Model, name: str, crop: float = 1.0, needs_bytes: bool = False
+    ) -> None:
+        inputs, outputs = (getattr(model, part, None) or [] for part in ("inputs", "outputs"))
+        if len(inputs) != 1 or len(outputs) != 1:
+            raise ValueError(
+                f"{name} must be a built Functional or Sequential model with one input and one "
+                f"output. Received: {len(inputs)} inputs and {len(outputs)} outputs."
+            )
+        model.trainable = False
+        self._model, self._name, self._crop, self._needs_bytes = model, name, crop, needs_bytes
+        self._row_shape = tuple(inputs[0].shape[1:])
+        self._image_shape = image_shape_of(self._row_shape)
+
+    def sizing(self, requested: Size | None) -> Sizing:
+        """How to size images that are read from files for this backbone."""
+        if self._image_shape is None:
+            return Sizing(requested)
+        height, width, channels = self._image_shape
+        own = (height, width) if height and width else None
+        return Sizing(requested, own, _DEFAULT_SIZE, channels=channels, crop=self._crop)
+
+    def on(self, data: Data) -> tuple[keras.Model, list[str]]:
+        """A model from `data`'s rows to feature vectors, and notes on how it adapts the rows."""
+        notes: list[str] = []
+        rows = x = keras.Input(data.input_shape, dtype="float32")
+        if self._needs_bytes and isinstance(data.x_train, np.ndarray):
+            x = self._on_byte_scale(x, data.x_train, notes)
+        if data.image_shape and self._image_shape:
+            x = self._fitted(keras.layers.Reshape(data.image_shape, dtype="float32")(x), notes)
+        shape = tuple(x.shape[1:])
+        if len(shape) != len(self._row_shape) or any(
+            expected not in (None, found)
+            for expected, found in zip(self._row_shape, shape, strict=True)
+        ):
+            raise ValueError(
+                f"{self._name} takes rows of shape {self._row_shape}. Received: rows of shape "
+                f"{data.input_shape}. Choose other features for this data."
+            )
+        structure = getattr(self._model, "input", None)
+        features = self._model(dict.fromkeys(structure, x) if isinstance(structure, dict) else x)
+        return keras.Model(rows, _pooled(keras.tree.flatten(features)[0])), notes
+
+    def _on_byte_scale(
+        self, x: keras.KerasTensor, rows: np.ndarray, notes: list[str]
+    ) -> keras.KerasTensor:
+        lowest, highest = rows.min(), rows.max()
+        if lowest < 0 or highest > 255:
+            raise ValueError(
+                f"{self._name} takes images with values from 0 to 255, or from 0 to 1, and "
+                f"normalises them itself. Received: values from {lowest:g} to {highest:g}."
+            )
+        if highest > 1 or rows.dtype.kind != "f":
+            return x
+        notes.append("The values run from 0 to 1, so they are multiplied by 255 for the backbone.")
+        return keras.layers.Rescaling(255.0, dtype="float32")(x)
+
+    def _fitted(self, x: keras.KerasTensor, notes: list[str]) -> keras.KerasTensor:
+        """Images with the backbone's size and channels. Arrays need this, as files are read so."""
+        assert self._image_shape is not None
+        height, width, channels = self._image_shape
+        if height and width and x.shape[1:3] != (height, width):
+            notes.append(
+                f"The model scales the images from {described(x.shape[1:3])} to the backbone's "
+                f"{described((height, width))}, with a centre crop."
+            )
+            larger = (round(side / self._crop) for side in (height, width))
+            resizing = keras.layers.Resizing(
+                *larger, "bicubic", crop_to_aspect_ratio=True, dtype="float32"
+            )
+            resizing.supports_jit = False  # XLA has no bicubic kernel.
+            x = keras.layers.CenterCrop(height, width, dtype="float32")(resizing(x))
+        if (x.shape[3], channels) == (1, 3):
+            x = keras.layers.Concatenate(dtype="float32")([x] * 3)
+        if len(self._row_shape) == 2 and x.shape[3] == 1:
+            x = keras.layers.Reshape(x.shape[1:3], dtype="float32")(x)
+        return x
+
+
+def _pooled(x: keras.KerasTensor) -> keras.KerasTensor:
+    """The mean over all the positions of a feature map or a sequence."""
+    if len(x.shape) == 4:
+        return keras.layers.GlobalAveragePooling2D(dtype="float32")(x)
+    if len(x.shape) == 3:
+        return keras.layers.GlobalAveragePooling1D(dtype="float32")(x)
+    return keras.layers.Reshape((math.prod(x.shape[1:]),), dtype="float32")(x)

@@ -1,0 +1,69 @@
+"""Unbuilt copies of a user's optimizer that train exactly as the original would."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras.optimizers import Optimizer
+
+# Keras has no public way to read an optimizer's schedule, or the variables that
+# `exclude_from_weight_decay` named, and the latter aren't in its config.
+_RATE = "_learning_rate"
+_DECAY_EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern")
+
+
+def get(optimizer: str | Optimizer) -> Optimizer:
+    """The optimizer itself, or the one with this name."""
+    if not isinstance(optimizer, str):
+        return optimizer
+    for name in dir(keras.optimizers):
+        if name.lower() == optimizer.replace("_", ""):
+            return getattr(keras.optimizers, name)()
+    raise ValueError(f"Keras {keras.__version__} has no optimizer {optimizer!r}. Upgrade Keras.")
+
+
+def copy_optimizer(optimizer: Optimizer, **changes: Any) -> Optimizer:
+    """An optimizer with the same settings but for `changes`, and none of the training state."""
+    state = vars(optimizer)
+    # A user's schedule need not have a config, so the config is taken from a twin without it.
+    twin = object.__new__(type(optimizer))
+    vars(twin).update(state)
+    if schedule := _schedule(optimizer):
+        vars(twin)[_RATE] = None
+        changes = {"learning_rate": schedule} | changes
+    try:
+        if inner := state.get("inner_optimizer"):
+            vars(twin)["inner_optimizer"] = keras.optimizers.SGD()
+            settings = twin.get_config() | {"inner_optimizer": copy_optimizer(inner, **changes)}
+            return type(optimizer)(**settings)
+        copy = type(optimizer).from_config(twin.get_config() | changes)
+    except TypeError as error:
+        raise ValueError(
+            f"The optimizer {optimizer.name!r} can't be copied from its config: {error}. "
+            "Its `get_config` must return the arguments that its constructor requires."
+        ) from error
+    for name, value in state.items():
+        # A subclass with no `get_config` of its own keeps its settings in public attributes.
+        is_setting = name[0] != "_" and isinstance(value, int | float | str) and name != "built"
+        if name in _DECAY_EXCLUSIONS or (is_setting and name not in changes):
+            setattr(copy, name, value)
+    return copy
+
+
+def first_rate(optimizer: Optimizer) -> float:
+    """The learning rate of an unbuilt optimizer's first step."""
+    return float(str(np.float32(optimizer.learning_rate)))  # Through `str`, 0.001 stays 0.001.
+
+
+def saveable(optimizer: Optimizer) -> Optimizer:
+    """A copy that loads without the user's code: their own schedule becomes its first rate."""
+    copy = copy_optimizer(optimizer)
+    schedule = _schedule(getattr(copy, "inner_optimizer", copy))
+    if schedule is None or type(schedule).__module__.startswith("keras."):
+        return copy
+    return copy_optimizer(copy, learning_rate=first_rate(copy))
+
+
+def _schedule(optimizer: Optimizer) -> Any:
+    rate = vars(optimizer).get(_RATE)
+    return rate if callable(rate) else None

@@ -1,0 +1,1 @@
+"""The HTML reports of `sweep` and `compare`, and the text that `compare` prints."""

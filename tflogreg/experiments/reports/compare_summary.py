@@ -1,0 +1,95 @@
+"""A comparison's table and verdict in words, for both the terminal and the report."""
+
+import math
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+from tflogreg.experiments import scores
+from tflogreg.experiments.options import MODEL_TITLES
+
+if TYPE_CHECKING:
+    from tflogreg.experiments.comparison import Comparison
+
+HEADER = (
+    *("model", "held-out accuracy", "held-out log loss", "test accuracy"),
+    *("test balanced accuracy", "test log loss", "regularisation", "seconds"),
+)
+BASELINE = "always the commonest class"
+_FEW_HELD_ROWS = 30
+
+
+def rows(result: "Comparison") -> list[list[str]]:
+    """The cells under `HEADER`: a row for each model, and then one for the baseline."""
+    cells = []
+    for row in result.table.to_dict("records"):
+        strength = (
+            f"shrinkage {row['shrinkage']:g}" if math.isnan(row["l2"]) else f"L2 {row['l2']:g}"
+        )
+        cells.append([title(row["model"]), *_measures(row), strength, f"{row['seconds']:.1f}"])
+    return [*cells, [BASELINE, *_measures(result.baseline), "-", "-"]]
+
+
+def title(name: str) -> str:
+    """A model's full name, with its short one unless that is part of it."""
+    return MODEL_TITLES[name] + ("" if name in MODEL_TITLES[name] else f" ({name})")
+
+
+def verdict(result: "Comparison") -> list[str]:
+    """The sentence that names the winner, then the reason, and then any cautions."""
+    table, held = result.table.set_index("model"), result.held_rows
+    winner, finalists = table.loc[result.winner], scores.ranked_finalists(result.table, held)
+    sentences = [
+        f"The winner is {title(result.winner)}, with a test accuracy of "
+        f"{winner['test_accuracy']:.1%}."
+    ]
+    margin = 100 * scores.sampling_margin(table["val_accuracy"].max(), held)
+    if len(table) == 1:
+        sentences.append("It is the only model that was fitted.")
+    elif len(finalists) == 1:
+        sentences.append(
+            f"On the {held:,} held-out rows, it is more accurate than the others by more than the "
+            f"sampling margin of {margin:.1f} points."
+        )
+    else:
+        closeness = f"are within the sampling margin ({margin:.1f} points) of the most accurate"
+        has_log_loss = not math.isnan(winner["val_log_loss"])
+        sentences.append(
+            f"On the {held:,} held-out rows, {len(finalists)} models "
+            f"{closeness if margin else 'tie for the highest accuracy'}. Of those, it "
+            + ("has the lowest log loss." if has_log_loss else "is the most accurate.")
+        )
+    if winner["test_accuracy"] < table["test_accuracy"].max():
+        sentences.append("The test rows decide nothing, so it need not top the test columns.")
+    if held < _FEW_HELD_ROWS:
+        sentences.append("With so few held-out rows, the choices are rough. More data would help.")
+    if unconverged := table.index[~table["converged"]].tolist():
+        sentences.append(f"These fits didn't reach the optimum: {', '.join(unconverged)}.")
+    return [*sentences, *result.notes]
+
+
+def as_text(result: "Comparison") -> str:
+    """The table in aligned columns, followed by the verdict."""
+    # The part that a measure comes from goes on a line of its own, to keep the columns narrow.
+    split = [name.split(" ", 1) if " " in name else ["", name] for name in HEADER]
+    lines = [[part for part, _ in split], [name for _, name in split], *rows(result)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    table = [
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
+        for line in lines
+    ]
+    first, *others = verdict(result)
+    wrapped = textwrap.wrap(" ".join(others), 100, break_on_hyphens=False)
+    return "\n".join([*table, "", first, *wrapped])
+
+
+def _measures(row: dict[str, Any]) -> list[str]:
+    def loss(value: float) -> str:
+        return "-" if math.isnan(value) else f"{value:.3f}"
+
+    return [
+        f"{row['val_accuracy']:.1%}",
+        loss(row["val_log_loss"]),
+        f"{row['test_accuracy']:.1%}",
+        f"{row['test_balanced_accuracy']:.1%}",
+        loss(row["test_log_loss"]),
+    ]
