@@ -59,6 +59,12 @@ for name in ("LinearHead", "FamilyLoss", "Accuracy", "FusedSoftmaxClassifier", "
 assert "tflogreg.kernels" in sys.modules
 """
 
+HELP = """
+import contextlib, tflogreg.cli
+with contextlib.suppress(SystemExit):
+    tflogreg.cli.main(["--help"])
+"""
+
 OTHER_BACKEND = """
 import tflogreg
 import keras
@@ -98,7 +104,7 @@ def test_the_classes_are_registered_whoever_imports_keras_first(imports):
     run(imports + REGISTERED)
 
 
-@pytest.mark.parametrize("code", ["import tflogreg"])
+@pytest.mark.parametrize("code", ["import tflogreg", HELP], ids=["import", "help"])
 def test_tensorflow_is_not_loaded(code):
     run(f"{code}\nimport sys\nassert not {{'tensorflow', 'keras'}} & set(sys.modules)")
 

@@ -89,7 +89,7 @@ def draw_loss(random, shape):
         "reduction": draw(random, "mean", "mean_with_sample_weight"),
         "label_smoothing": 0.15,
         "pos_weight": 2.5,
-        "class_weight": [0.5, 1.0, 3.0],
+        "class_weight": draw(random, [0.5, 1.0, 3.0], {2: 3.0}),
         "ignore_class": 7,
     }
     accepted = getattr(module, name)().get_config()

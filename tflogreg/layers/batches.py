@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
+from tflogreg.kernels import internals
+
 VALUES_PER_BATCH = 2**20
 """Enough values to hide the cost of a call to TensorFlow, in a few megabytes."""
 
@@ -189,6 +191,6 @@ def _is_infinite(dataset: Any) -> bool:
     if cardinality != tf.data.UNKNOWN_CARDINALITY:
         return bool(cardinality == tf.data.INFINITE_CARDINALITY)
     # A step such as `filter` hides the `repeat` before it.
-    sources = dataset._inputs()
+    sources = internals.sources_of(dataset)
     is_cut_short = "Take" in type(dataset).__name__
     return bool(sources) and not is_cut_short and all(map(_is_infinite, sources))

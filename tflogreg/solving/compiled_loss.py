@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from tflogreg import losses
+from tflogreg.kernels import internals
 from tflogreg.solving import loss_kinds
 from tflogreg.solving.loss_kinds import CompiledLoss, name_of, not_convex
 
@@ -38,7 +39,7 @@ def reader_of(model: keras.Model) -> Callable[[int, list[str]], CompiledLoss]:
             f"Received: {type(model).__name__} {model.name!r}"
         )
     loss = keras.losses.get(_only(model.loss, "loss"))
-    weight = _only(model._compile_loss._user_loss_weights, "loss_weights")
+    weight = _only(internals.loss_weights_of(model), "loss_weights")
     factor = 1.0 if weight is None else float(weight)
     if not factor > 0:
         raise ValueError(f"`loss_weights` must be positive. Received: {weight}")

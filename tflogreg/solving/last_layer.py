@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
+from tflogreg.kernels import internals
 from tflogreg.layers.batches import as_array, split
 from tflogreg.layers.head import InDefaultPrecision
 from tflogreg.solvers.solution import Penalty
@@ -102,7 +103,7 @@ def _from_layers(model: keras.Model) -> LastLayer | None:
 def _run(steps: list[keras.Layer], dtype: str, x: Any) -> tuple[Any, Any]:
     for step in steps:
         x = step(x, training=False)
-    return tf.cast(x, dtype), getattr(x, "_keras_mask", None)
+    return tf.cast(x, dtype), internals.mask_of(x)
 
 
 def _as_tensors(x: Any) -> Any:

@@ -156,9 +156,15 @@ class Categorical(CompiledLoss):
 
     def row_weights(self, columns: np.ndarray, class_weight: Any) -> np.ndarray:
         weights = super().row_weights(columns, class_weight)
-        if (by_class := self._options.get("class_weight")) is None:
+        by_class: Any = self._options.get("class_weight")
+        if by_class is None:
             return weights
-        if np.shape(by_class) != (self._units,):
+        if isinstance(by_class, Mapping):  # A config's keys are strings.
+            given = {int(label): weight for label, weight in by_class.items()}
+            if given.keys() <= set(range(self._units)):
+                by_class = [given.get(label, 1.0) for label in range(self._units)]
+        by_class = np.asarray(by_class)
+        if by_class.shape != (self._units,):
             raise ValueError(
                 f"The loss's `class_weight` must be one number for each of the {self._units} "
                 f"classes. Received: {by_class}"

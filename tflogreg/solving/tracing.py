@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 import keras
 import tensorflow as tf
 
+from tflogreg.kernels import internals
+
 _ACTIVATIONS = {"Sigmoid": "sigmoid", "Softmax": "softmax"}
 
 
@@ -29,7 +31,7 @@ class TracedModel:
 
     def __init__(self, model: keras.Model, example: Any) -> None:
         self._model = model
-        self._layers = model._flatten_layers()
+        self._layers = internals.layers_within(model)
         self._function = tf.function(self._trace, autograph=False, reduce_retracing=True)
         try:
             self._function.get_concrete_function(example)
@@ -73,7 +75,7 @@ class TracedModel:
                         "a loss that depends on the last layer, from an `activity_regularizer` "
                         "or `add_loss`",
                     )
-        return features, getattr(outputs[0], "_keras_mask", None)
+        return features, internals.mask_of(outputs[0])
 
     def _read_backwards(self, output: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """The features, and the kernel and any bias, of the product that gives `output`."""

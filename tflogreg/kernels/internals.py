@@ -1,0 +1,29 @@
+"""The private names of other libraries that we rely on, each for want of a public one."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def mask_of(tensor: Any) -> Any:
+    """The mask that Keras attached to a tensor, or None. Only a layer's `call` is told it."""
+    return getattr(tensor, "_keras_mask", None)
+
+
+def layers_within(model: keras.Layer) -> list[keras.Layer]:
+    """The model and every layer in it, each before those it holds. `layers` lists one level."""
+    return model._flatten_layers()
+
+
+def loss_weights_of(model: keras.Model) -> Any:
+    """The `loss_weights` given to `compile`.
+
+    `get_compile_config` has them too, but it fails on an optimizer that can't be serialised.
+    """
+    return model._compile_loss._user_loss_weights
+
+
+def sources_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
+    """The datasets that this one reads, which alone show whether a filtered dataset repeats."""
+    return dataset._inputs()
