@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -28,10 +29,7 @@ def values(
     # For grey with alpha, reading the four bytes as ARGB puts the low grey byte in the red channel.
     swapped = "ARGB" if is_grey else raw_mode[:-1] + _OTHER_BYTE_ORDER[raw_mode[-1]]
     with reopen() as again:
-        again.tile = [  # type: ignore[attr-defined]
-            tile._replace(args=swapped if isinstance(tile.args, str) else (swapped, *tile.args[1:]))
-            for tile in again.tile  # type: ignore[attr-defined]
-        ]
+        again.tile = [_with_raw_mode(tile, swapped) for tile in again.tile]  # type: ignore[attr-defined]
         low = np.asarray(again)
     high = np.asarray(image)
     combined = high[..., :3].astype(np.uint16) << 8 | low[..., :3]
@@ -79,5 +77,10 @@ def _raw_mode(image: Image.Image) -> str:
     if image.format not in ("PNG", "TIFF") or image.mode not in ("RGB", "RGBA"):
         return ""
     tiles = getattr(image, "tile", None)
-    arguments = tiles[0].args if tiles else ""
+    arguments = tiles[0][3] if tiles else ""
     return arguments if isinstance(arguments, str) else arguments[0]
+
+
+def _with_raw_mode(tile: Any, raw_mode: str) -> tuple:
+    fields = (*tile[:3], raw_mode if isinstance(tile[3], str) else (raw_mode, *tile[3][1:]))
+    return fields if type(tile) is tuple else type(tile)(*fields)  # Pillow 11 names the fields.

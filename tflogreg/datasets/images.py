@@ -1,5 +1,6 @@
 """Decoding one image into an array of a given shape, with Pillow."""
 
+import functools
 import io
 import math
 import os
@@ -19,6 +20,7 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".avif", ".heic", ".heif"),
 )
+# Pillow's other decoders are never tried. Some are rarely audited, and one runs Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _DECODING_ERRORS = (
@@ -80,8 +82,8 @@ def inspect(source: ImageSource, channels: int, decode_up_to: int) -> ImageInfo:
     """Read an image's header, and its pixels too if it has at most `decode_up_to` of them."""
     with _opened(source) as image:
         is_deep = bit_depth.is_deep(image)
-        # To look for EXIF data after a PNG's header, Pillow would decode the whole file.
         is_small = image.width * image.height <= decode_up_to
+        # To look for EXIF data after a PNG's header, Pillow would decode the whole file.
         is_plain_png = image.format == "PNG" and "exif" not in image.info and not is_small
         if is_deep:
             values = bit_depth.values(image, lambda: _opened(source))[0]
@@ -122,12 +124,10 @@ def decode(source: ImageSource, image_format: ImageFormat) -> np.ndarray:
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these upright itself.
-        return 1
     if image.format == "JPEG" and "exif" not in image.info and "xmp" not in image.info:
         return 1  # The lookup below takes a tenth of the time that a small file needs.
-    if image.format == "PNG":
-        image.load()  # `getexif` would do this, and damaged pixels must not pass for damaged EXIF.
+    if image.format in ("PNG", "TIFF"):
+        image.load()  # A PNG's EXIF data may follow its pixels, and loading turns a TIFF upright.
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
     except _DECODING_ERRORS:  # Viewers show a photo whose metadata is damaged, and so do we.
@@ -153,13 +153,19 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
         return
     try:
         with Image.open(
-            io.BytesIO(source) if isinstance(source, bytes) else source, "r", _FORMATS
+            io.BytesIO(source) if isinstance(source, bytes) else source, "r", _formats()
         ) as image:
             yield image
     except UnreadableImage:
         raise
     except _DECODING_ERRORS as error:
         raise UnreadableImage(_cause(source, error)) from error
+
+
+@functools.cache
+def _formats() -> list[str]:
+    """Those of our formats that this version of Pillow has."""
+    return [name for name in _FORMATS if name in Image.registered_extensions().values()]
 
 
 def _cause(source: str | bytes, error: Exception) -> str:
