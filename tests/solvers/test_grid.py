@@ -11,7 +11,8 @@ from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.svm import SVC, LinearSVC
 
 from tflogreg import families as f
-from tflogreg.solvers import Design, Penalty, fit, fit_path, newton, preconditioner
+from tflogreg.solvers import Design, Penalty, fit, fit_path
+from tflogreg.solvers.methods import hessians, preconditioner
 
 N, D = 240, 6
 _random = np.random.default_rng(0)
@@ -83,14 +84,15 @@ def generic_optimum(name, penalty):
 def method(request, monkeypatch):
     """Holds a small problem to the preconditioner that a large one would get."""
     estimates = {
-        "gram": (newton.scaled_gram, 1.0),
-        "sampled": (newton.by_score, 0.5),
-        "shared": (newton.shared, 1.0),
-        "diagonal": (newton.diagonal, 1.0),
+        "gram": (hessians.pooled, 1.0),
+        "sampled": (hessians.by_score, 0.5),
+        "shared": (hessians.pooled, 0.5),
+        "diagonal": (hessians.diagonal, 1.0),
     }
     if request.param != "newton":
-        ladder = [preconditioner._Rung(*estimates[request.param], cost=2.0)]
-        monkeypatch.setattr(preconditioner, "_ladder", lambda objective: ladder)
+        options = [preconditioner.Option(*estimates[request.param], cost=2.0)]
+        monkeypatch.setattr(preconditioner, "options_by_cost", lambda *_: options)
+        monkeypatch.setattr(preconditioner, "MAX_EXACT_PARAMETERS", 0)
     return request.param
 
 

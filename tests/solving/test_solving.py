@@ -12,7 +12,7 @@ from scipy import sparse
 
 import tflogreg
 from tflogreg.models import linear_svm, logistic_regression
-from tflogreg.solvers import ConvergenceWarning, objective, rows
+from tflogreg.solvers import ConvergenceWarning
 from tflogreg.solving import solving
 
 _random = np.random.default_rng(0)
@@ -182,9 +182,9 @@ def test_a_sparse_matrix_is_never_densified():
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_a_large_dataset_is_read_once_and_streamed(monkeypatch, is_sparse):
     expected, reads = solved(X, Y3), []
-    monkeypatch.setattr(rows, "STREAM_MEMORY", 0)
-    monkeypatch.setattr(rows, "_CHUNK_ROWS", 16)
-    monkeypatch.setattr("tflogreg.solvers.design._ALWAYS_FLOAT64", 0)
+    monkeypatch.setattr(solving, "STREAM_MEMORY", 0)
+    monkeypatch.setattr("tflogreg.solvers.data.spool._CHUNK_ROWS", 16)
+    monkeypatch.setattr("tflogreg.solvers.data.design.LARGE", 0)
 
     def generate():
         reads.append(1)
@@ -196,13 +196,6 @@ def test_a_large_dataset_is_read_once_and_streamed(monkeypatch, is_sparse):
         dataset = dataset.map(lambda x, y: (tf.sparse.from_dense(x), y))
     np.testing.assert_allclose(solved(dataset), expected, atol=1e-12)
     assert len(reads) == 1
-
-
-def test_a_second_fit_traces_nothing():
-    solved(X, Y3)
-    misses = objective._traced.cache_info().misses
-    solved(X[:50], Y3[:50])
-    assert objective._traced.cache_info().misses == misses
 
 
 def test_a_failure_warns_and_names_the_column():

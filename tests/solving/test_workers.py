@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import tflogreg
-from tflogreg.solvers import blocks, rows
+from tflogreg.solvers.data import design, spool
 
 _random = np.random.default_rng(0)
 Y = np.sort(_random.integers(0, 3, 200))  # So the smaller shard lacks two of the classes.
@@ -30,8 +30,8 @@ def expected():
 
 
 def test_mirrored_strategy(expected, monkeypatch):
-    monkeypatch.setattr(rows, "_CHUNK_ROWS", 64)
-    monkeypatch.setattr(blocks, "_SMALL", 0)
+    monkeypatch.setattr(spool, "_CHUNK_ROWS", 64)
+    monkeypatch.setattr(design, "LARGE", 0)
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     dataset = tf.data.Dataset.from_tensor_slices((X, Y)).batch(33)
     for data in [(X, Y), (strategy.experimental_distribute_dataset(dataset),)]:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import tflogreg
-from tflogreg.solvers import descent
+from tflogreg.solvers.methods import descent
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 index = strategy.cluster_resolver.task_id
@@ -36,6 +36,6 @@ whole = tf.data.Dataset.from_tensor_slices((x, y)).batch(64)
 report(strategy.experimental_distribute_dataset(whole))
 report(x * np.nan if index else x, y)
 if index:
-    descent.Budget.spend = lambda *_: os._exit(1)
+    descent.StepCounter.count = lambda *_: os._exit(1)
 report(2 * x, y)
 os._exit(0)  # TensorFlow's own shutdown would wait for the dead worker.

@@ -23,6 +23,15 @@ class Hessians(ABC):
     def matrices(self) -> Array:
         """The whole matrices, with one axis more than the scores."""
 
+    def coupling(self) -> list[tuple[float, np.ndarray]]:
+        """Signs `s` and vectors `v` for which `Σ s·v·vᵀ` equals each matrix off its diagonal.
+
+        The solver, which runs in NumPy, builds the Hessian by the weights from them.
+        """
+        values, vectors = np.linalg.eigh(self.matrices())
+        roots = vectors * np.sqrt(np.maximum(values, 0.0))[..., None, :]
+        return [(1.0, root) for root in np.moveaxis(roots, -1, 0)]
+
 
 @dataclass(frozen=True, eq=False)
 class Diagonal(Hessians):
@@ -88,6 +97,9 @@ class Multinomial(Hessians):
         p = without(self.reference_class, self.probabilities)
         return _with_diagonal(-(self.total * p)[..., :, None] * p[..., None, :], self.diagonal())
 
+    def coupling(self) -> list[tuple[float, np.ndarray]]:
+        return [(-1.0, self.total**0.5 * without(self.reference_class, self.probabilities))]
+
 
 @dataclass(frozen=True, eq=False)
 class AgainstOwnClass(Hessians):
@@ -115,6 +127,12 @@ class AgainstOwnClass(Hessians):
         own = xp.astype(self.is_own, c.dtype)
         coupling = own[..., :, None] * c[..., None, :] + c[..., :, None] * own[..., None, :]
         return _with_diagonal(-coupling, self.diagonal())
+
+    def coupling(self) -> list[tuple[float, np.ndarray]]:
+        # Both vectors have the size of a curvature's root, so that subtracting them loses little.
+        root = np.sqrt(self.curvatures.max(-1, keepdims=True))
+        others = self.curvatures / np.where(root, root, 1.0)
+        return [(-1.0, others + self.is_own * root), (1.0, others)]
 
 
 def center(probabilities: Array, direction: Array) -> Array:

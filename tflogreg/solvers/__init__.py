@@ -3,9 +3,9 @@
 import importlib
 from typing import Any
 
-from tflogreg.solvers.design import Design
+from tflogreg.solvers.data.design import Design
 from tflogreg.solvers.fitting import fit, fit_path
-from tflogreg.solvers.lda import Discriminant
+from tflogreg.solvers.lda import Discriminant, check_shrinkage
 from tflogreg.solvers.solution import ConvergenceWarning, Fit, Penalty, Solution
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Fit",
     "Penalty",
     "Solution",
+    "check_shrinkage",
     "fit",
     "fit_path",
 ]

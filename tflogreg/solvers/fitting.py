@@ -1,28 +1,25 @@
-"""Exact fits of a design, without Keras: one penalty, or a path of them."""
+"""Exact fits of a design, under one penalty or a path of them."""
 
-import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tflogreg.families import Family
-from tflogreg.solvers import collinearity, separation
-from tflogreg.solvers.classes import check_classes
-from tflogreg.solvers.continuation import cold_start, warm_start
-from tflogreg.solvers.descent import GOOD_ENOUGH, Budget, Ending, descend, magnitude
-from tflogreg.solvers.design import Design
-from tflogreg.solvers.objective import Objective, Point
-from tflogreg.solvers.preconditioner import Preconditioner
-from tflogreg.solvers.rows import feature_name
-from tflogreg.solvers.smoothing import HINGE_GAP, descend_in_stages, has_kink
+from tflogreg.solvers.data import machine
+from tflogreg.solvers.data.design import Design
+from tflogreg.solvers.diagnostics import collinearity, rounding, separation
+from tflogreg.solvers.diagnostics.classes import check_classes
+from tflogreg.solvers.methods import extremes
+from tflogreg.solvers.methods.continuation import warm_start
+from tflogreg.solvers.methods.descent import Ending, Outcome, StepCounter
+from tflogreg.solvers.methods.minimizer import Minimizer
+from tflogreg.solvers.methods.smoothing import HINGE_GAP
+from tflogreg.solvers.objective import Objective
 from tflogreg.solvers.solution import Fit, Penalty, Solution
-from tflogreg.solvers.threads import serial_blas
 
 MAX_ITER = 5000
-_NAMED_FEATURES = 5
 
 
 def check_limits(tol: float | None, max_iter: int | None) -> None:
@@ -72,124 +69,69 @@ def fit_path(
     check_limits(tol, max_iter)
     check_classes(design, family)
     tol = tol or (1e-7 if design.product_dtype == np.float32 else 1e-14)
+    tamed = design.clipped(extremes.LIMIT) if extremes.are_in(design) else design
     earlier: list[tuple[Penalty, np.ndarray]] = []
-    preconditioner = None
+    minimizer = None
     for penalty in penalties:
         if penalty.on_bias and design.centered:
             raise ValueError("A penalty on the bias needs a design made with `center=False`.")
-        objective = Objective(design, family, penalty)
-        preconditioner = preconditioner or Preconditioner(objective)
-        budget = Budget(max_iter or MAX_ITER, on_step)
-        with serial_blas():
-            if earlier:
-                theta = warm_start(objective, earlier)
-            elif start is not None:
-                theta = design.from_user(start.kernel, start.bias)
-            else:
-                theta = cold_start(objective, preconditioner, budget)
-            point, failure = _minimize(objective, preconditioner, theta, tol, budget)
-        earlier = [*earlier[-1:], (penalty, point.theta)]
-        yield _store(objective, point, failure, budget.spent)
+        steps = StepCounter(max_iter or MAX_ITER, on_step)
+        # A trial step may overflow, which the line search notices.
+        with np.errstate(all="ignore"), machine.blas_threads(1):
+            objective = Objective(tamed, family, penalty)
+            minimizer = minimizer or Minimizer(objective)
+            theta = start and tamed.from_user(start.kernel, start.bias)
+            theta = warm_start(objective, earlier) if earlier else theta
+            outcome, failure = _minimize(objective, minimizer, theta, tol, steps)
+            earlier = [*earlier[-1:], (penalty, outcome.theta)]
+            if tamed is not design:
+                objective = Objective(design, family, penalty)
+                outcome = extremes.carry_over(objective, tamed, outcome, tol, steps)
+            result = _report(objective, outcome, failure, steps)
+        yield result
 
 
 def _minimize(
     objective: Objective,
-    preconditioner: Preconditioner,
-    theta: np.ndarray,
+    minimizer: Minimizer,
+    theta: np.ndarray | None,
     tol: float,
-    budget: Budget,
-) -> tuple[Point, str | None]:
-    """The last point and, if it is no optimum, why."""
-    may_separate = separation.is_possible(objective)
-    if may_separate:
-        tol = min(tol, separation.tolerance(objective))
-    method = descend_in_stages if has_kink(objective.family) else descend
-    theta = objective.centered(theta.reshape(objective.shape))
-    point, ending = method(objective, preconditioner, theta, tol, budget)
-    point, failure = _smallest(objective, objective.recentered(point))
-    if failure:
-        return point, failure
-    if ending is Ending.LIMIT:
-        advice = "add an `l2` penalty" if may_separate else "strengthen the penalty"
-        return point, (
-            f"Stopped at the iteration limit, max_iter={budget.limit}, before the optimum. "
+    steps: StepCounter,
+) -> tuple[Outcome, str | None]:
+    """The outcome and, if the problem has no proper optimum, why."""
+    may_separate, preconditioner = separation.is_possible(objective), minimizer.preconditioner
+    tol = min(tol, separation.tolerance(objective)) if may_separate else tol
+    outcome = minimizer.minimize(objective, theta, tol, steps)
+    if objective.penalty.on_kernel or (
+        may_separate and separation.is_clearly_curved(objective, preconditioner, outcome.theta, tol)
+    ):
+        return outcome, None
+    outcome, failure = collinearity.smallest_optimum(objective, outcome)
+    if may_separate and not failure and outcome.ending is not Ending.LIMIT:
+        failure = separation.explanation(objective, preconditioner, *outcome[:2], tol)
+    return outcome, failure
+
+
+def _report(objective: Objective, outcome: Outcome, failure: str | None, steps: StepCounter) -> Fit:
+    """The weights as they will be stored, with the verdict on them."""
+    kernel, bias, value, is_lost = rounding.store(objective, outcome)
+    if not failure and outcome.ending is Ending.LIMIT:
+        advice = "strengthen the penalty" if objective.penalty.on_kernel else "add an `l2` penalty"
+        failure = (
+            f"Stopped at the iteration limit, max_iter={steps.limit}, before the optimum. "
             f"Raise `max_iter`, or {advice}."
         )
-    if may_separate:
-        features = separation.separating_features(objective, preconditioner, point, tol)
-        if features is not None:
-            return point, _separation_message(objective.design, features)
-    if ending is Ending.ROUNDING:
-        is_narrow = objective.design.product_dtype == np.float32
-        return point, (
-            "Rounding errors stopped the fit before the optimum. "
-            + ('Use dtype="float64", or ' if is_narrow else "Clip extreme values, or ")
-            + "strengthen the `l2` penalty."
-        )
-    return point, None
-
-
-def _named(design: Design, features: Sequence[int]) -> str:
-    names = ", ".join(feature_name(i, design.feature_names) for i in features[:_NAMED_FEATURES])
-    more = len(features) - _NAMED_FEATURES
-    return f"{names} and {more} more" if more > 0 else names
-
-
-def _separation_message(design: Design, features: np.ndarray) -> str:
-    return (
-        "No finite optimum exists, because of separation: some or all rows are separated from "
-        f"the other classes by {_named(design, features.tolist())}, so the loss keeps falling as "
-        "the weights grow. Add an `l2` penalty."
-    )
-
-
-def _smallest(objective: Objective, point: Point) -> tuple[Point, str | None]:
-    """Of the equal optima that collinear features leave, the one that shares the weight evenly.
-
-    With it comes a reason, if that is no optimum.
-    """
-    design = objective.design
-    if objective.penalty.on_kernel or design.width > collinearity.MAX_WIDTH:
-        return point, None
-    null_space = collinearity.NullSpace(design)
-    if not null_space.features:
-        return point, None
-    smallest = objective.at(null_space.remove_from(objective.by_score(point.theta)))
-    slack = min(1e3 * np.finfo(design.product_dtype).eps, 1e-7)
-    if smallest.value - point.value <= slack * magnitude(objective, point):
-        return smallest, None
-    # Features that are nearly collinear may tell the classes apart, if the dtype can keep them so.
-    if design.dtype == np.float64 or np.abs(point.theta).max() < 1e3 * np.abs(smallest.theta).max():
-        return point, None
-    return smallest, (
-        f"These are collinear but for their rounding to {design.dtype.name}, and the optimum would "
-        f"fit that rounding: {_named(design, null_space.features)}. Drop the redundant ones, or "
-        "add an `l2` penalty."
-    )
-
-
-def _store(objective: Objective, point: Point, failure: str | None, iterations: int) -> Fit:
-    """Rounds the weights to their dtype, and describes what is left of the optimum."""
-    design = objective.design
-    if objective.shifts_freely and design.intercept and not objective.penalty.on_bias:
-        point = point._replace(theta=design.with_biases_centered(objective.by_score(point.theta)))
-    kernel, bias = design.to_user(objective.by_score(point.theta))
-    is_hinge, size = has_kink(objective.family), magnitude(objective, point)
-    stored = design.from_user(kernel, bias)
-    # A model takes its product with the offsets still in, and rounds that.
-    terms = np.square(design.shift[:, None] * kernel.astype(np.float64)).sum(0)
-    epsilon = float(tf.experimental.numpy.finfo(design.dtype).eps)
-    noise = epsilon * math.sqrt(terms.max()) / 4
-    # Another pass is needed only if the rounding could show in the objective, which is flat here.
-    error = np.abs(stored - objective.by_score(point.theta)).sum(1).max()
-    is_flat = failure is None and not is_hinge and design.product_dtype == np.float32
-    value = point.value if error < (1e-5 if is_flat else 1e-9) else objective.at(stored).value
-    excess = value - point.value + 0.1 * min(size, 1.0) * noise**2
-    if failure is None and not excess <= (0.2 * HINGE_GAP if is_hinge else GOOD_ENOUGH) * size:
+    if not failure and outcome.ending is Ending.ROUNDING:
         failure = (
-            f"The dtype {design.dtype.name} is too narrow for these features: rounding the weights "
-            "and scores to it loses the optimum. Centre and scale the features"
-            + ("." if design.dtype == np.float64 else ', or use dtype="float64".')
+            "Rounding errors stopped the fit before the optimum. Clip extreme values, replace "
+            "nearly equal features by their difference, or strengthen the `l2` penalty."
         )
-    success = f"Reached the optimum{f' to within {HINGE_GAP:g}' * is_hinge} in {iterations} steps."
-    return Fit(kernel, bias, Solution(failure is None, value, iterations, failure or success))
+    if not failure and is_lost:
+        failure = (
+            f"The dtype {kernel.dtype.name} is too narrow for these features: rounding the weights "
+            "and scores to it loses the optimum. Centre and scale the features"
+            + ("." if kernel.dtype == np.float64 else ', or use dtype="float64".')
+        )
+    within = f" to within {HINGE_GAP:g}" * objective.family.has_kink
+    message = failure or f"Reached the optimum{within} in {steps.taken} steps."
+    return Fit(kernel, bias, Solution(failure is None, value, steps.taken, message))

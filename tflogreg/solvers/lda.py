@@ -8,9 +8,10 @@ import numpy as np
 from scipy import linalg, sparse
 
 from tflogreg.families.options import logistic_family
-from tflogreg.solvers.blocks import Block, symmetric
-from tflogreg.solvers.classes import check_classes
-from tflogreg.solvers.design import Design
+from tflogreg.solvers.data.blocks import WIDE, Block, symmetric
+from tflogreg.solvers.data.design import Design
+from tflogreg.solvers.data.rows import Rows
+from tflogreg.solvers.diagnostics.classes import check_classes
 
 MAX_FEATURES = 20_000
 """The covariance matrix takes 3.2 GB at this limit, and a few of them are held at once."""
@@ -46,13 +47,13 @@ class Discriminant:
         self.family = logistic_family(num_classes)
         check_classes(design, self.family)
         self._design = design
-        sums, gram = _moments(design, num_classes)
-        self.shares = sums[:, -1]
-        self._means = sums[:, :-1] / sums[:, -1:]
-        self._within = gram[:-1, :-1] - sums[:, :-1].T @ self._means
+        # Rounding a wide Gram matrix to float32 halves its cost, which is nearly all of the fit's.
+        self._rows = design if design.width > WIDE else design.in_float64
+        self.shares, self._means, self._within = _moments(self._rows, num_classes)
         self._between = self.shares @ np.square(self._means - self.shares @ self._means)
-        # The variance, as a share of a feature's total, that can't be told from rounding.
-        self._noise = max(float(np.finfo(design.product_dtype).eps), 1e-14) * np.sqrt(len(gram))
+        # This variance, as a share of a feature's total, can't be told from rounding.
+        epsilon = float(np.finfo(self._rows.product_dtype).eps)
+        self._noise = max(epsilon, 1e-14) * np.sqrt(design.width)
 
     @property
     def means(self) -> np.ndarray:
@@ -72,11 +73,12 @@ class Discriminant:
         offsets = self._means - centre
         slopes = self._solve(covariance, offsets)
         theta = np.column_stack([slopes, log_priors - np.sum(slopes * (offsets / 2 + centre), 1)])
-        return self._design.to_user(theta if len(theta) > 2 else np.diff(theta, axis=0))
+        theta = theta if len(theta) > 2 else np.diff(theta, axis=0)
+        return self._design.to_user(theta, self._design.dtype)
 
     @cached_property
     def ledoit_wolf(self) -> float:
-        """Ledoit and Wolf's shrinkage for the rows, each minus its class mean, standardised."""
+        """The shrinkage of Ledoit and Wolf (2004), for the standardised residuals of the rows."""
         variances = self._within.diagonal()
         varies = variances > self._noise * self._between
         precisions = np.divide(1.0, variances, out=np.zeros_like(variances), where=varies)
@@ -90,12 +92,12 @@ class Discriminant:
             if sparse.issparse(x):
                 lengths = x.power(2) @ precisions
             else:
-                lengths = np.einsum("ij,ij,j->i", x, x, np.append(precisions, 0).astype(x.dtype))
-            lengths = lengths + block.scores(theta)[np.arange(len(lengths)), block.labels]
+                lengths = np.einsum("ij,ij,j->i", x, x, precisions.astype(x.dtype))
+            lengths = lengths + block.times(theta)[np.arange(len(lengths)), block.labels]
             return (block.weights @ np.square(lengths),)
 
-        count = self._design.total_weight
-        error = (self._design.total(fourth_powers, len(theta))[0] / count - squared_norm) / count
+        (mean,) = self._rows.mean(fourth_powers, len(theta))
+        error = (mean - squared_norm) / self._design.total_weight
         return float(np.clip(error / distance, 0.0, 1.0)) if distance > 0 else 0.0
 
     def _checked(self, priors: Any) -> np.ndarray:
@@ -138,16 +140,22 @@ class Discriminant:
         return (offsets @ axes / variances) @ axes.T / spread
 
 
-def _moments(design: Design, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each class's sum of rows, and the Gram matrix, both over the total weight."""
-    sums, lower = np.zeros((num_classes, design.width)), np.zeros((design.width,) * 2, order="F")
-    part = np.empty_like(lower, design.gram_dtype)
-    for block in design.blocks(num_classes):
-        # Weights near 1 add no rounding, and summing the blocks in float64 adds little.
-        weights = block.weights * (design.num_rows / design.total_weight)
-        sums += block.sums((block.labels[:, None] == np.arange(num_classes)) * weights[:, None])
-        part.fill(0.0)
-        block.add_gram(part, weights)
-        lower += part
-    sums, lower = design.workers.sum(sums, lower)
-    return sums / design.num_rows, symmetric(lower) / design.num_rows
+def _moments(design: Design, num_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each class's share of the weight, each class's mean, and the covariance within classes."""
+
+    def class_sums(block: Block) -> list[np.ndarray]:
+        return [
+            block.sums((block.labels[:, None] == np.arange(num_classes)) * block.weights[:, None])
+        ]
+
+    (sums,) = design.mean(class_sums, num_classes)
+    shares, means = sums[:, -1], sums[:, :-1] / sums[:, -1:]
+    # Subtracting a centre first keeps the digits that cancel later, but would fill sparse rows.
+    centre = (shares @ means * (not design.is_sparse)).astype(design.product_dtype)
+
+    def add(block: Block, grams: list[np.ndarray]) -> None:
+        x = block.features if design.is_sparse else block.features - centre
+        Block(Rows(x, block.labels, block.weights), 0, False).add_gram(grams[0], block.weights)
+
+    (gram,) = design.grams(add, [design.num_features], design.product_dtype, num_classes)
+    return shares, means, symmetric(gram) - (means - centre).T * shares @ (means - centre)

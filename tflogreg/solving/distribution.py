@@ -1,15 +1,15 @@
-"""Gives the solver the devices and the workers of a `tf.distribute` strategy."""
+"""Gives the solver the workers of a `tf.distribute` strategy."""
 
 from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
-from tflogreg.solvers.workers import Workers
+from tflogreg.solvers.data.workers import Workers
 
 
 def workers_of(strategy: tf.distribute.Strategy | None) -> Workers:
-    """The processes of the strategy, and this one's devices."""
+    """The processes of the strategy."""
     if strategy is None or strategy.num_replicas_in_sync == 1:
         return Workers()
     devices = tuple(strategy.extended.worker_devices)
@@ -20,7 +20,6 @@ def workers_of(strategy: tf.distribute.Strategy | None) -> Workers:
         all_reduce=partial(_all_reduce, strategy),
         count=strategy.num_replicas_in_sync // len(devices),
         index=int(strategy.experimental_local_results(replicas)[0]) // len(devices),
-        devices=devices,
     )
 
 

@@ -10,10 +10,10 @@ from scipy import sparse
 
 from tflogreg import arguments, families, models
 from tflogreg.layers import batches
-from tflogreg.solvers import rows
-from tflogreg.solvers.design import Design
+from tflogreg.solvers.data.design import Design
+from tflogreg.solvers.data.rows import Rows
+from tflogreg.solvers.data.spool import STREAM_MEMORY, Spool
 from tflogreg.solvers.lda import Discriminant, Shrinkage, check_shrinkage
-from tflogreg.solvers.spool import Rows
 
 MAX_CLASSES = 100_000
 
@@ -49,8 +49,8 @@ def linear_discriminant_analysis(
     if first is None or not (isinstance(first.x, np.ndarray) or sparse.issparse(first.x)):
         raise ValueError("`x` must be one array of features with some rows, or a dataset of such.")
     dtype = dtype or ("float64" if first.x.dtype == np.float64 else "float32")
-    memory = rows.STREAM_MEMORY if batches.is_dataset(x) else np.inf
-    design = Design(rows.collect(_as_rows(chain([first], source)), memory), dtype=dtype)
+    memory = STREAM_MEMORY if batches.is_dataset(x) else np.inf
+    design = Design(Spool(_as_rows(chain([first], source)), memory), dtype=dtype)
     discriminant = Discriminant(design, 1 + max(block.labels.max() for block in design.blocks()))
     model = models.linear_classifier(first.x.shape[1:], discriminant.family, dtype=dtype)
     models.head_of(model).set_weights(discriminant.fit(shrinkage, priors))

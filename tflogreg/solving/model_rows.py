@@ -8,8 +8,8 @@ import keras
 import numpy as np
 
 from tflogreg.layers import batches
-from tflogreg.solvers import rows
-from tflogreg.solvers.spool import Rows
+from tflogreg.solvers.data import rows
+from tflogreg.solvers.data.rows import Rows
 from tflogreg.solving import compiled_loss, last_layer, precision, shortcut
 
 

@@ -15,8 +15,8 @@ from scipy import sparse
 from tflogreg.families import Family
 from tflogreg.layers import batches
 from tflogreg.solvers import Fit, Solution
-from tflogreg.solvers.spool import Rows
-from tflogreg.solvers.workers import Workers
+from tflogreg.solvers.data.rows import Rows
+from tflogreg.solvers.data.workers import Workers
 
 # The spacing of each dtype's numbers next to 1, from the coarsest.
 _EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}

@@ -10,13 +10,15 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tflogreg.layers import batches
-from tflogreg.solvers import rows
-from tflogreg.solvers.design import Design
+from tflogreg.solvers.data.design import Design
+from tflogreg.solvers.data.machine import spare_memory
+from tflogreg.solvers.data.spool import STREAM_MEMORY, Spool
 from tflogreg.solvers.fitting import check_limits, fit
 from tflogreg.solvers.solution import Fit, Penalty, Solution
 from tflogreg.solving import precision
 from tflogreg.solving.distribution import workers_of
 from tflogreg.solving.model_rows import ModelRows
+from tflogreg.solving.products import placement
 
 
 def solve(
@@ -57,25 +59,25 @@ def solve(
     (True, 0.528099)
     """
     in_scope = tf.distribute.has_strategy() or not isinstance(model, keras.Model)
-    workers = workers_of(tf.distribute.get_strategy() if in_scope else model.distribute_strategy)
+    strategy = tf.distribute.get_strategy() if in_scope else model.distribute_strategy
+    workers = workers_of(strategy)
     check_limits(tol, max_iter)
     with workers.failing_together():
         data = ModelRows(model, x, y, sample_weight, class_weight)
         if batches.is_dataset(x):
-            memory = rows.STREAM_MEMORY
+            memory = STREAM_MEMORY
         else:
-            memory = np.inf if data.shortcut else rows.free_memory()
+            memory = np.inf if data.shortcut else spare_memory()
         names = list(x.columns) if data.shortcut and hasattr(x, "columns") else None
-        spool = rows.collect(data, memory, names)
+        spool = Spool(data, memory, names)
     dense, family = data.last.dense, data.loss.family
-    chunks = list(spool) if data.half_dtype else []
     design = Design(
         spool,
         intercept=dense.use_bias,
         center=not data.penalty.on_bias,
         dtype=np.float64 if dense.variable_dtype == "float64" else np.float32,
-        feature_names=names,
         workers=workers,
+        place=placement(strategy, family.num_scores),
         affine=(data.shortcut.factor, data.shortcut.offset) if data.shortcut else (1.0, 0.0),
     )
     # The solver divides by the sum of the weights, and Keras by what the reduction says.
@@ -94,7 +96,7 @@ def solve(
     solution = result.solution
     if data.half_dtype:
         dtypes = [*data.last.dtypes, data.loss.dtype]
-        solution = precision.judge(result, chunks, family, dtypes, workers)
+        solution = precision.judge(result, spool, family, dtypes, workers)
     solution = dataclasses.replace(solution, objective=factor * solution.objective)
     largest = tf.as_dtype(dense.variable_dtype).max
     if not all((np.abs(weights) <= float(largest)).all() for weights in result[:2]):

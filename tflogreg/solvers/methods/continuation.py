@@ -1,4 +1,4 @@
-"""Where a fit starts: from the optima under stronger penalties."""
+"""Chooses where a fit starts: at or beyond the optima under stronger penalties."""
 
 import dataclasses
 import math
@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tflogreg.solvers.descent import Budget, descend
+from tflogreg.solvers.methods.descent import StepCounter, descend
+from tflogreg.solvers.methods.preconditioner import Preconditioner
+from tflogreg.solvers.methods.smoothing import WIDEST, smoothed
 from tflogreg.solvers.objective import Objective
-from tflogreg.solvers.preconditioner import Preconditioner
-from tflogreg.solvers.smoothing import smoothest
 from tflogreg.solvers.solution import Penalty
 
 _ROWS_PER_FEATURE = 3  # With more, a direct fit is as fast.
-_RATIO, _MAX_STAGES, _TOL = 5.0, 8, 1e-2
+_FEW = 8
+_RATIO, _MAX_STAGES, _STAGE_TOL = 4, 8, 1e-2
 
 
 def warm_start(objective: Objective, earlier: Sequence[tuple[Penalty, np.ndarray]]) -> np.ndarray:
@@ -26,23 +27,24 @@ def warm_start(objective: Objective, earlier: Sequence[tuple[Penalty, np.ndarray
     return objective.extrapolated(before, last, 1.0) if is_steady else last
 
 
-def cold_start(objective: Objective, preconditioner: Preconditioner, budget: Budget) -> np.ndarray:
+def cold_start(
+    objective: Objective, preconditioner: Preconditioner, steps: StepCounter
+) -> np.ndarray:
     """The parameters to start from when no earlier fit offers any.
 
-    From zero, a weak L1 penalty lets more features in than the rows of wide data can determine, and
-    shedding them takes thousands of steps. Under a slowly falling penalty they never enter.
+    From zero, a weak L1 penalty lets in more features than the rows of wide data can determine.
+    Under a slowly falling penalty they never enter (Friedman, Hastie and Tibshirani, 2010).
     """
     design, penalty = objective.design, objective.penalty
     theta = np.zeros(objective.shape)
     if not penalty.l1 or design.num_rows >= _ROWS_PER_FEATURE * design.width:
         return theta
-    objective = smoothest(objective)
-    with np.errstate(all="ignore"):
-        ratios = np.abs(objective.at(theta).gradient) / objective.l1
-    # A penalty this many times stronger leaves every weight at zero.
-    headroom = ratios.max(where=np.isfinite(ratios), initial=1.0)
-    for power in range(int(math.log(headroom, _RATIO)), 0, -1)[:_MAX_STAGES]:
+    objective = smoothed(objective, WIDEST)
+    ratios = np.abs(objective.at(theta).gradient) / objective.l1
+    # A penalty this many times stronger leaves all but a few weights at zero.
+    headroom = np.sort(np.append([1.0] * _FEW, ratios[np.isfinite(ratios)]))[-_FEW]
+    for power in range(min(int(math.log(headroom, _RATIO)), _MAX_STAGES), 0, -1):
         stronger = dataclasses.replace(penalty, l1=penalty.l1 * _RATIO**power)
         stage = Objective(design, objective.family, stronger)
-        theta = descend(stage, preconditioner, theta, _TOL, budget).point.theta
+        theta = descend(stage, preconditioner, theta, _STAGE_TOL, steps, confirm=False).theta
     return theta

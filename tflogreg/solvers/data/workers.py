@@ -19,13 +19,12 @@ class Workers:
     all_reduce: Callable[[np.ndarray], np.ndarray] = np.asarray
     count: int = 1
     index: int = 0
-    devices: tuple[str | None, ...] = (None,)
 
-    def sum(self, *arrays: Any) -> tuple[np.ndarray, ...]:
+    def sum(self, *arrays: Any) -> tuple[Any, ...]:
         """Each array's sum over the workers, in one exchange."""
-        local = tuple(np.asarray(array) for array in arrays)
         if self.count == 1:
-            return local
+            return arrays
+        local = [np.asarray(array) for array in arrays]
         flat = np.concatenate([array.ravel() for array in local], dtype=np.float64)
         parts = np.split(self.all_reduce(flat), np.cumsum([array.size for array in local])[:-1])
         return tuple(

@@ -1,0 +1,147 @@
+"""The products that a pass takes with one block of rows, dense or sparse."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import get_blas_funcs
+
+from tflogreg.solvers.data.rows import Rows, with_values
+
+WIDE = 1024
+"""A Gram matrix wider than this is updated in place, by all of BLAS's threads."""
+
+_CACHED_ENTRIES = 2**17  # A temporary array of this size stays in the processor's cache.
+_MIN_GRAM_ROWS = 512  # With fewer rows, updating the Gram matrix costs more than the product.
+
+
+class Block:
+    """Rows of the design matrix `X`, whose column of ones for the intercept is last and implicit.
+
+    Args:
+        rows: The rows, with weights that average 1 over the design.
+        index: The block's place in the design.
+        intercept: Whether `X` has the column of ones.
+        convert: Turns the rows' features into the solver's, if they aren't that already.
+        place: Turns those into the operand of `@` in a pass, if that is another object.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        index: int,
+        intercept: bool,
+        convert: Callable[[Any], Any] | None = None,
+        place: Callable[[np.ndarray, int], Any] | None = None,
+    ) -> None:
+        self._features, self.labels, self.weights, self.offset = rows
+        self.index, self.intercept, self._convert, self._place = index, intercept, convert, place
+        self._is_weighted = bool((self.weights != 1).any())
+
+    @cached_property
+    def features(self) -> Any:
+        """`X` without the column of ones."""
+        return self._convert(self._features) if self._convert else self._features
+
+    @cached_property
+    def _operand(self) -> Any:
+        return self._place(self.features, self.index) if self._place else self.features
+
+    def weighted(self, by_row: np.ndarray) -> np.ndarray:
+        """A matrix with each row multiplied by that row's weight."""
+        return by_row * self.weights[:, None].astype(by_row.dtype) if self._is_weighted else by_row
+
+    def times(self, theta: np.ndarray) -> np.ndarray:
+        """`X·thetaᵀ`, in the dtype of the features."""
+        theta = theta.astype(self.features.dtype, copy=False)
+        product = self._operand @ theta[:, : self.features.shape[1]].T
+        # NumPy is slow along short rows, so the result is laid out by column.
+        return np.add(product, theta[:, -1] if self.intercept else 0, order="F")
+
+    def scores(self, theta: np.ndarray) -> np.ndarray:
+        """The same, plus the rows' offsets."""
+        scores = self.times(theta)
+        if self.offset is not None:
+            scores += self.offset[:, None]
+        return scores
+
+    def sums(self, by_row: np.ndarray) -> np.ndarray:
+        """`by_rowᵀ·X`, in float64."""
+        by_row = by_row.astype(self.features.dtype, copy=False)
+        return self._with_intercept(by_row.T @ self._operand, by_row)
+
+    def square_sums(self, by_row: np.ndarray) -> np.ndarray:
+        """The same, with each entry of `X` squared."""
+        x = self.features
+        squares = with_values(x, np.square(x.data)) if sparse.issparse(x) else np.square(x)
+        return self._with_intercept(by_row.T.astype(x.dtype) @ squares, by_row)
+
+    def _with_intercept(self, sums: np.ndarray, by_row: np.ndarray) -> np.ndarray:
+        last = [by_row.sum(0)[:, None]] * self.intercept
+        return np.concatenate([sums, *last], 1, dtype=np.float64)
+
+    def thinned(self, importance: np.ndarray, share: float) -> np.ndarray:
+        """A factor for each row that keeps about `share` of them, and leaves sums unbiased.
+
+        A row's chance of staying is in proportion to its `importance`.
+        """
+        wanted = share * len(importance)
+        if share >= 1 or wanted >= np.count_nonzero(importance):
+            return (importance != 0).astype(importance.dtype)
+        chance = np.minimum(importance * (wanted / importance.sum()), 1.0)
+        return (self._draws < chance) / np.maximum(chance, self._draws)
+
+    @cached_property
+    def _draws(self) -> np.ndarray:
+        return 1.0 - np.random.default_rng(self.index).random(len(self.weights), np.float32)
+
+    def dense_pieces(
+        self, factors: np.ndarray, columns: np.ndarray | None, dtype: Any, width: int
+    ) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
+        """The rows of `X` times their `factors`, a few at a time, and which rows those are.
+
+        Rows whose factor is 0 are left out. `columns` chooses among the features.
+        """
+        x = self.features if columns is None else self.features[:, columns]
+        kept = None if factors.all() else np.flatnonzero(factors)
+        step = max(_CACHED_ENTRIES // max(width, 1), _MIN_GRAM_ROWS)
+        for start in range(0, len(factors if kept is None else kept), step):
+            rows = slice(start, start + step) if kept is None else kept[start : start + step]
+            part, by_row = x[rows], factors[rows, None].astype(dtype)
+            piece = np.empty((len(by_row), x.shape[1] + self.intercept), dtype)
+            piece[:, : x.shape[1]] = part.toarray() if sparse.issparse(part) else part
+            piece[:, x.shape[1] :] = 1.0
+            piece *= by_row
+            yield rows, piece
+
+    def add_gram(
+        self, gram: np.ndarray, weights: np.ndarray, columns: np.ndarray | None = None
+    ) -> None:
+        """Adds `Xᵀ·diag(weights)·X` to `gram`, for weights that are not negative."""
+        if not sparse.issparse(self.features):
+            for _, piece in self.dense_pieces(np.sqrt(weights), columns, gram.dtype, len(gram)):
+                add_square(gram, piece)
+            return
+        kept = np.flatnonzero(weights)
+        x = self.features if columns is None else self.features[:, columns]
+        x, weights = (x, weights) if len(kept) == len(weights) else (x[kept], weights[kept])
+        weighted = with_values(x, x.data * np.repeat(weights, np.diff(x.indptr)))
+        gram[: x.shape[1], : x.shape[1]] += (x.T @ weighted).toarray()
+        if self.intercept:
+            gram[-1] += np.append(weights @ x, weights.sum())
+
+
+def add_square(gram: np.ndarray, rows: np.ndarray, sign: float = 1.0) -> None:
+    """Adds `sign·rowsᵀ·rows` to a Fortran-ordered `gram`, of which the lower triangle counts."""
+    if len(gram) > WIDE:
+        syrk = get_blas_funcs("syrk", (gram,))
+        syrk(sign, rows.T, beta=1.0, c=gram, lower=True, overwrite_c=True)
+    else:  # NumPy calls the same routine, and lets other threads run meanwhile.
+        (np.add if sign > 0 else np.subtract)(gram, (rows.T @ rows).T, out=gram)
+
+
+def symmetric(lower: np.ndarray) -> np.ndarray:
+    """The symmetric matrix with this lower triangle."""
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)

@@ -1,0 +1,90 @@
+"""The threads and the memory that a fit may use.
+
+A pass over the rows runs in our own threads, one block each. BLAS is held to one thread meanwhile,
+because its threads keep spinning after every call and would take the cores from ours.
+"""
+
+import math
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import psutil
+from threadpoolctl import ThreadpoolController
+
+_MAX_THREADS = 8  # Memory bandwidth and the interpreter's lock leave little to gain from more.
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+# The limit on BLAS belongs to the whole process. Only the thread that holds this lock changes it,
+# so that concurrent fits can't restore each other's limits in the wrong order.
+_BLAS_LOCK = threading.RLock()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def thread_count() -> int:
+    """The threads to use: no more than the CPU affinity, a cgroup or a limit on BLAS allows."""
+    blas_limits = [library.num_threads for library in _blas().lib_controllers]
+    return min(joblib.cpu_count(), max(blas_limits, default=_MAX_THREADS), _MAX_THREADS)
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Sets the number of BLAS's threads, unless a fit in another thread has already done so."""
+    if not _BLAS_LOCK.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=count):
+            yield
+    finally:
+        _BLAS_LOCK.release()
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    # A forked child inherits no threads, so each process has a pool of its own.
+    return ThreadPoolExecutor(threads, "tflogreg", initializer=np.seterr, initargs=("ignore",))
+
+
+def in_parallel(function: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Iterator:
+    """Like `map`, but over threads. It reads only a few items ahead."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    running: deque[Future] = deque()
+    for item in items:
+        running.append(_pool(os.getpid(), threads).submit(function, item))
+        if len(running) >= 2 * threads:
+            yield running.popleft().result()
+    yield from (future.result() for future in running)
+
+
+def spare_memory() -> float:
+    """The bytes that a copy of the features may take, which is half of the free memory."""
+    within_cgroup = _cgroup_limit() - psutil.Process().memory_info().rss
+    return min(psutil.virtual_memory().available, within_cgroup) / 2
+
+
+def _cgroup_limit() -> float:
+    """The lowest memory limit of this process's cgroup and its ancestors, in version 1 or 2."""
+    limit = math.inf
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError):  # The file is missing, or says "max".
+                limit = min(limit, int((_CGROUP_ROOT / controllers / group / name).read_text()))
+    return limit

@@ -1,0 +1,114 @@
+"""The container for rows, and the checks that rows pass as they arrive."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+Names = Sequence[Any] | None
+
+
+class Rows(NamedTuple):
+    """A dense or CSR matrix of features, with a label and a weight for each row.
+
+    `offset`, if there is one, holds a number for each row that is added to its score.
+    """
+
+    features: Any
+    labels: np.ndarray
+    weights: np.ndarray
+    offset: np.ndarray | None = None
+
+    def take(self, rows: slice | np.ndarray) -> "Rows":
+        """Some of the rows."""
+        return Rows._make(part if part is None else part[rows] for part in self)
+
+
+def join(parts: Sequence[Any]) -> Any:
+    """The rows of dense or sparse arrays, one after another."""
+    if len(parts) == 1 or parts[0] is None:
+        return parts[0]
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+def with_values(x: Any, values: np.ndarray) -> Any:
+    """A CSR matrix that has `values` in the places of the entries of `x`."""
+    return sparse.csr_array((values, x.indices, x.indptr), x.shape)
+
+
+def feature_names(indices: Sequence[int] | np.ndarray, names: Names) -> str:
+    """The first few of some features, as messages call them."""
+    shown = [f"feature {i if names is None else repr(str(names[i]))}" for i in indices[:5]]
+    more = len(indices) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")
+
+
+def as_numbers(values: Any, argument: str) -> Any:
+    """`values` as real numbers: a CSR matrix if they are sparse, and otherwise an array."""
+    array = sparse.csr_array(values) if sparse.issparse(values) else np.asarray(values)
+    if array.dtype.kind in "biuf":
+        return array
+    problem = f"`{argument}` must hold real numbers. Received: dtype {array.dtype}"
+    if array.dtype.kind not in "OV":  # These are a data frame's mixed columns, and bfloat16.
+        raise ValueError(problem)
+    if array.dtype == object:
+        import pandas as pd
+
+        array = np.where(pd.isna(array), np.nan, array)  # A later check names the place.
+    try:
+        return array.astype(np.float64 if array.dtype == object else np.float32)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{problem} ({error})") from None
+
+
+def check_lengths(num_rows: int, **arrays: np.ndarray | None) -> None:
+    """Raises unless each of `arrays` has an entry for each row."""
+    for argument, array in arrays.items():
+        if array is not None and array.shape[:1] != (num_rows,):
+            raise ValueError(
+                f"`{argument}` must have one entry for each of the {num_rows} rows of `x`. "
+                f"Received: `{argument}` of shape {array.shape}"
+            )
+
+
+def check_weights(weights: np.ndarray, first_row: int = 0) -> None:
+    """Raises for the first weight that is negative or not finite."""
+    is_valid = np.isfinite(weights) & (weights >= 0)
+    if not is_valid.all():
+        place = tuple(np.argwhere(~is_valid)[0])
+        raise ValueError(
+            "`sample_weight` must be finite and at least 0. "
+            f"Received: {weights[place]} in row {first_row + place[0]}"
+        )
+
+
+def check_features(rows: Rows, first_row: int, names: Names) -> None:
+    """Raises for the first NaN or infinity in a row of positive weight."""
+    x = rows.features
+    with np.errstate(all="ignore"):
+        sums = x @ np.ones(x.shape[1], np.promote_types(x.dtype, np.float32))
+    for row in np.flatnonzero(~np.isfinite(sums) & (rows.weights > 0)):
+        values = x[[row]].toarray()[0] if sparse.issparse(x) else x[row]
+        for column in np.flatnonzero(~np.isfinite(values)):
+            raise ValueError(
+                "The features must hold no NaN or infinity: impute such values, or drop their "
+                f"rows. Received: {values[column]} in row {first_row + row}, "
+                f"{feature_names([int(column)], names)}"
+            )
+
+
+def from_arrays(x: Any, labels: Any, weights: Any, offset: Any) -> Rows:
+    """A user's arrays as rows, with their types and shapes checked."""
+    x, labels = as_numbers(x, "x"), as_numbers(labels, "y")
+    if x.ndim != 2:
+        raise ValueError(f"`x` must be a matrix, one row an example. Received: shape {x.shape}")
+    weights = np.ones(x.shape[0]) if weights is None else np.asarray(weights, np.float64)
+    offset = None if offset is None else as_numbers(offset, "offset").astype(np.float64)
+    check_lengths(x.shape[0], y=labels, sample_weight=weights, offset=offset)
+    if offset is not None and not (offset.ndim == 1 and np.isfinite(offset[weights > 0]).all()):
+        raise ValueError(f"`offset` must be one finite number for each row. Received: {offset}")
+    if labels.ndim == 1 and labels.dtype.kind == "f" and np.any(labels % 1 != 0):
+        row = np.argmax(labels % 1 != 0)
+        raise ValueError(f"`y` must hold class indices. Received: {labels[row]} in row {row}")
+    return Rows(x, labels.astype(np.intp if labels.ndim == 1 else np.float64), weights, offset)

@@ -1,0 +1,112 @@
+"""Fits a large sparse design that has more features than rows, with vectors of the rows' length.
+
+The weights are `Xᵀ·a` for some shares `a`, one for each row and score. The steps are exactly those
+of L-BFGS on the weights, but they are carried out on the shares and on the scores `X·Xᵀ·a`, so the
+history is small and the line search takes no product (Chapelle, 2007).
+"""
+
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tflogreg.solvers.data import machine
+from tflogreg.solvers.methods import line_search
+from tflogreg.solvers.methods.descent import Progress, StepCounter
+from tflogreg.solvers.methods.lbfgs import History, dot
+from tflogreg.solvers.methods.row_space import rows_in_user_scale
+from tflogreg.solvers.objective import Objective, Point
+
+# Nothing here makes up for features of very different sizes. So no feature's sum of squares may
+# exceed a row's by more than this factor, as it would in raw counts but doesn't in TF-IDF.
+_MAX_IMBALANCE = 1e3
+_MAX_STEPS = 500
+_NOISE = 1e-12
+_PARTS = 2
+
+
+def suits(objective: Objective) -> bool:
+    """Whether a wide problem is one for this method."""
+    design, penalty = objective.design, objective.penalty
+    if not (design.is_sparse and penalty.l2) or penalty.on_bias or objective.family.has_kink:
+        return False
+    return design.squares.max() <= _MAX_IMBALANCE * design.squares.sum() / design.num_rows
+
+
+class SparseRowSpace:
+    """The objective as a function of each score's shares, centred scores and intercept."""
+
+    has_l1 = False
+
+    def __init__(self, objective: Objective) -> None:
+        design = objective.design
+        self._x, self._labels, weights, offset = rows_in_user_scale(design)
+        self._weights, self._offset = weights / design.num_rows, 0.0 if offset is None else offset
+        self._family, self._design = objective.family, design
+        self._n, self._k = design.num_rows, objective.num_scores
+        self.shape = objective.shape[0], self._k // objective.shape[0] * (2 * self._n + 1)
+        # The products only steer the steps, so float32 will do. Each thread takes some columns.
+        columns = sparse.csc_array(self._x, dtype=np.float32)
+        cuts = np.searchsorted(columns.indptr, np.linspace(0, columns.nnz, _PARTS + 1))
+        self._parts = [columns[:, start:stop] for start, stop in pairwise(cuts)]
+        curvature = self._family.terms(self._labels, np.zeros((self._n, self._k))).curvature
+        self._level = float(self._weights @ curvature.diagonal().mean(1))
+        self._theta = np.zeros(self.shape)  # Each fit of a path starts where the last one ended.
+
+    def _split(self, vector: np.ndarray) -> list[np.ndarray]:
+        """Views of the shares, the scores and the intercepts, each with a row for each score."""
+        return np.split(vector.reshape(self._k, -1), [self._n, 2 * self._n], 1)
+
+    def _centered(self, by_row: np.ndarray) -> np.ndarray:
+        """With an intercept, the features' means are taken out, which helps the steps."""
+        return by_row - by_row.mean(1, keepdims=True) if self._design.intercept else by_row
+
+    def at(self, theta: np.ndarray) -> Point:
+        """The gradient by the weights is `Xᵀ·r`, and a step changes the value by `r·Δscores`."""
+        shares, scores, bias = self._split(theta)
+        values, slopes, _ = self._family.terms(self._labels, (scores + (bias + self._offset)).T, 1)
+        gradient = np.zeros(self.shape)
+        _, residuals, by_bias = self._split(gradient)
+        np.multiply(slopes.T, self._weights, out=residuals)
+        by_bias[:, 0] = residuals.sum(1) * self._design.intercept
+        residuals += self._ridge * shares - by_bias / self._n
+        penalty = 0.5 * self._ridge * np.einsum("ij,ij", shares, scores)
+        return Point(theta, float(self._weights @ values + penalty), gradient)
+
+    def _descent(self, scale: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The step of steepest descent in the weights."""
+        _, residuals, by_bias = self._split(gradient)
+        step, size = np.empty(self.shape), np.abs(residuals).max() or 1.0
+        shares, scores, bias = self._split(step)
+        thin = (residuals / size).T.astype(np.float32, "C")
+        threads = self._design.threads
+        products: Any = sum(machine.in_parallel(lambda x: x @ (x.T @ thin), self._parts, threads))
+        shares[:], bias[:] = residuals, by_bias * (self._stiffness / self._level)
+        np.multiply(self._centered(products.T), size, out=scores)
+        step *= -scale / self._stiffness
+        return step
+
+    def descend(self, objective: Objective, tol: float, steps: StepCounter) -> np.ndarray:
+        """Parameters that are probably within `tol` of the optimum. The caller judges them."""
+        design, self._ridge = self._design, 2 * objective.penalty.l2
+        self._stiffness = self._ridge + self._level * design.squares.sum() / self._n**2
+        point, history, progress = self.at(self._theta), History(self.shape), Progress()
+        for _ in range(min(_MAX_STEPS, steps.limit - steps.taken)):
+            step = history.step(point.gradient, partial(self._descent, history.scale))
+            decrease, noise = np.abs(dot(step, point.gradient)).sum() / 2, _NOISE * point.value
+            progress.record(decrease, point.value, noise)
+            if progress.gap() <= tol * point.value or progress.is_stuck:
+                break
+            if not (move := line_search.search(self, point, step, noise, line_search.FLAT)):
+                break
+            steps.count(move.point.value)
+            history.add(point, move.point, move.first_slope)
+            history.rescale(move.first_slope, move.last_slope)
+            point = move.point
+        self._theta = point.theta
+        shares, _, bias = self._split(point.theta)
+        weights = self._centered(shares) @ self._x
+        last = [bias - weights @ self._x.mean(0)[:, None]] * design.intercept
+        return np.hstack([weights * design.scale, *last]).reshape(objective.shape)

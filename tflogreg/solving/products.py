@@ -1,0 +1,45 @@
+"""Gives the solver TensorFlow's matrix product, which beats NumPy's when one factor is thin."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tflogreg.solvers.data.units import ALIGNMENT
+
+
+class DeviceMatrix:
+    """A matrix on a TensorFlow device, whose products with NumPy arrays are NumPy arrays."""
+
+    __array_ufunc__ = None  # This makes NumPy leave `array @ self` to this class.
+
+    def __init__(self, x: np.ndarray, device: str) -> None:
+        self._device = device
+        can_borrow = x.flags.c_contiguous and x.flags.writeable and not x.ctypes.data % ALIGNMENT
+        with tf.device(device):
+            borrowed = tf.experimental.dlpack.from_dlpack(x.__dlpack__()) if can_borrow else x
+            self._tensor = tf.identity(borrowed)
+
+    def __matmul__(self, other: np.ndarray) -> np.ndarray:
+        return self._product(self._tensor, np.ascontiguousarray(other))
+
+    def __rmatmul__(self, other: np.ndarray) -> np.ndarray:
+        return self._product(np.ascontiguousarray(other), self._tensor)
+
+    def _product(self, left: Any, right: Any) -> np.ndarray:
+        with tf.device(self._device):
+            return np.asarray(tf.raw_ops.MatMul(a=left, b=right))
+
+
+def placement(
+    strategy: tf.distribute.Strategy | None, num_scores: int
+) -> Callable[[np.ndarray, int], DeviceMatrix] | None:
+    """Spreads the blocks over the strategy's devices, or puts them on the caller's device."""
+    # The solver's threads don't inherit a `tf.device` scope, so they are given the device's name.
+    devices: Sequence[str] = [tf.identity(0.0).device]
+    if strategy is not None and strategy.num_replicas_in_sync > 1:
+        devices = strategy.extended.worker_devices
+    elif num_scores == 1 and devices[0].endswith("CPU:0"):
+        return None  # Memory bounds a product with one vector, and NumPy needs no aligned copy.
+    return lambda x, index: DeviceMatrix(x, devices[index % len(devices)])
