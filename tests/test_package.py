@@ -26,7 +26,7 @@ IMPORTS = {
     "layers": ["losses"],
     "metrics": ["layers"],
     "models": ["metrics"],
-    "solvers": ["models"],
+    "solvers": ["families"],
     "solving": ["models", "solvers"],
     "estimators": ["solving"],
     "datasets": ["arguments"],
@@ -57,6 +57,12 @@ registered = sys.modules["keras"].saving.get_custom_objects()
 for name in ("LinearHead", "FamilyLoss", "Accuracy", "FusedSoftmaxClassifier", "Hinge"):
     assert f"tflogreg>{name}" in registered, name
 assert "tflogreg.kernels" in sys.modules
+"""
+
+ESTIMATOR = """
+import tflogreg
+estimator = tflogreg.estimators.LogisticRegression().fit([[0], [1], [2], [3]], [0, 1, 0, 1])
+assert estimator.predict([[9]]) == 1
 """
 
 HELP = """
@@ -104,14 +110,16 @@ def test_the_classes_are_registered_whoever_imports_keras_first(imports):
     run(imports + REGISTERED)
 
 
-@pytest.mark.parametrize("code", ["import tflogreg", HELP], ids=["import", "help"])
+@pytest.mark.parametrize(
+    "code", ["import tflogreg", HELP, ESTIMATOR], ids=["import", "help", "fit"]
+)
 def test_tensorflow_is_not_loaded(code):
     run(f"{code}\nimport sys\nassert not {{'tensorflow', 'keras'}} & set(sys.modules)")
 
 
 def test_only_the_tensorflow_parts_refuse_another_backend():
     pytest.importorskip("jax")
-    run(OTHER_BACKEND, KERAS_BACKEND="jax")
+    run(OTHER_BACKEND + ESTIMATOR, KERAS_BACKEND="jax")
 
 
 def test_an_unknown_name_is_an_attribute_error():
