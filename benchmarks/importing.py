@@ -20,6 +20,6 @@ if __name__ == "__main__":
     rows = []
     for pair in PEERS.items():
         calls = {code: partial(run, [sys.executable, "-c", code]) for code in pair}
-        ours, theirs = medians(calls, repeats=5).values()
+        ours, theirs = medians(calls, repeats=3).values()
         rows.append([f"`{pair[0]}`", f"{ours:.2f} s", f"`{pair[1]}`", f"{theirs:.2f} s"])
     print_table(["Statement", "Time", "Peer", "Its time"], rows)
