@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 # An epoch of the digits is only 41 steps, so they need more epochs than the default grid has.
 demo: .venv/installed
-	$(BIN)/tflogreg sweep digits --epochs 10 30 100 300
+	$(BIN)/tflogreg sweep digits --epochs 1 10 100 500
 
 test: .venv/installed-test
 	$(BIN)/ruff check .

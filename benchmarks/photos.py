@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from benchmarks.measure import added_memory, in_new_process, peak_memory, print_table, timed
+from benchmarks.measure import added_memory, in_new_process, medians, peak_memory, print_table, timed
 from tflogreg import datasets, experiments
 
 PHONE = (4032, 3024)
@@ -35,9 +35,9 @@ def photo(size, channel, random):
     return image.point([min(255, v + 25 * (c == channel)) for c in range(3) for v in range(256)])
 
 
-def build(root, name, sizes, count):
+def build(root, name, sizes, count, quality=90):
     """A folder of `count` photos. They are links to a few distinct ones, to save disk space."""
-    folder, originals = root / name, root / "originals"
+    folder, originals = root / name, root / f"originals-{quality}"
     if folder.exists():
         return folder
     originals.mkdir(parents=True, exist_ok=True)
@@ -49,7 +49,7 @@ def build(root, name, sizes, count):
         if not original.exists():
             exif = Image.Exif()
             exif[0x0112] = orientation
-            photo(size, channel, random).save(original, quality=90, exif=exif)
+            photo(size, channel, random).save(original, quality=quality, exif=exif)
         (folder / CLASSES[channel]).mkdir(parents=True, exist_ok=True)
         os.link(original, folder / CLASSES[channel] / f"{i}.jpg")
     return folder
@@ -58,7 +58,8 @@ def build(root, name, sizes, count):
 def reading(root, arguments):
     import keras
 
-    folder, size = build(root, "mixed", MIXED, 2000), arguments.image_size
+    folder = build(root, f"mixed-{arguments.quality}", MIXED, 2000, arguments.quality)
+    size = arguments.image_size
 
     def read_with_keras():
         for _ in keras.utils.image_dataset_from_directory(
@@ -66,10 +67,11 @@ def reading(root, arguments):
         ):
             pass
 
-    ours, theirs = timed(lambda: datasets.load(folder, size))[0], timed(read_with_keras)[0]
+    calls = {"ours": lambda: datasets.load(folder, size), "Keras": read_with_keras}
+    ours, theirs = medians(calls, 3).values()
     print_table(
-        ["Target size", "`datasets.load`", "`image_dataset_from_directory`", "Ratio"],
-        [[size, f"{ours:.1f} s", f"{theirs:.1f} s", f"{theirs / ours:.1f}×"]],
+        ["JPEG quality", "Target size", "`datasets.load`", "`image_dataset_from_directory`", "Ratio"],
+        [[arguments.quality, size, f"{ours:.1f} s", f"{theirs:.1f} s", f"{theirs / ours:.1f}×"]],
     )
 
 
@@ -135,6 +137,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--image-size", type=int, default=224)
+    parser.add_argument("--quality", type=int, default=90)
     parser.add_argument("--features", default="hf://facebook/dinov2-small")
     arguments = parser.parse_args()
     cases[arguments.case](arguments.folder.resolve(), arguments)

@@ -3,7 +3,6 @@
 import argparse
 import re
 import shlex
-import textwrap
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -67,11 +66,6 @@ def flattened(words: Iterable[Iterable[Any]]) -> list[Any]:
 
 def print_data(data: Data) -> None:
     print("", data, *data.notes, sep="\n")
-
-
-def print_paragraph(*sentences: str) -> None:
-    if sentences:
-        print("", textwrap.fill(" ".join(sentences), 100, break_on_hyphens=False), sep="\n")
 
 
 def print_next_steps(out: Path, *more_lines: str) -> None:

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import re
 import shlex
+import textwrap
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from tflogreg.cli import common
 from tflogreg.experiments import options, output
 from tflogreg.experiments.grid import FEATURE_NORMALIZATIONS
 
+_LINE_WIDTH = 100
 _AXES = {
     "normalize": (str, "none, rescale or standardize"),
     "optimizer": (str, "names of Keras optimizers"),
@@ -74,6 +76,11 @@ def _print_result(result: "experiments.SweepResult", out: Path) -> None:
     common.print_data(result.data)
     print("\nThe best runs, by accuracy on the held-out tenth of the training rows:")
     print(effects.best_runs(result.table).to_string(index=False))
-    common.print_paragraph(*effects.cautions(result.table))
+    print()
+    for finding in effects.findings(result.table, len(result.data.y_test)):
+        answer = f"{finding.question} {finding.verdict}"
+        print(textwrap.fill(answer, _LINE_WIDTH, subsequent_indent="  "))
+    if cautions := effects.cautions(result.table):
+        print("", textwrap.fill(" ".join(cautions), _LINE_WIDTH), sep="\n")
     logs = shlex.quote(str(out / output.LOGS))
     common.print_next_steps(out, f"  explore the runs  tensorboard --logdir {logs}")

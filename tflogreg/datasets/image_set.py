@@ -1,11 +1,12 @@
 """Many images as one array that is decoded only where it is indexed."""
 
+import collections
 import functools
 import itertools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import joblib
@@ -18,7 +19,7 @@ from tflogreg.datasets.sizing import Sizing
 _MOST_NAMED = 20
 _SMALL_PIXELS = 64 * 64  # Decoding such an image costs little more than reading its header.
 _SMALL_FILE_BYTES = 6_000  # Below this, threads spend more time waiting for the GIL than they save.
-_IMAGES_IN_FLIGHT = 512
+_IMAGES_AHEAD = 32  # How far the threads may run ahead of the caller.
 
 Result = TypeVar("Result")
 
@@ -115,8 +116,13 @@ def _map(
         yield from map(attempt, sources)
         return
     with ThreadPoolExecutor(joblib.cpu_count()) as pool:
-        for start in range(0, len(sources), _IMAGES_IN_FLIGHT):
-            yield from pool.map(attempt, sources[start : start + _IMAGES_IN_FLIGHT])
+        pending: collections.deque[Future[Result | UnreadableImage]] = collections.deque()
+        for source in sources:
+            pending.append(pool.submit(attempt, source))
+            if len(pending) > _IMAGES_AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def _stored_bytes(source: ImageSource) -> int:

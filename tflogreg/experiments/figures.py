@@ -46,7 +46,7 @@ def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:
             edgecolor=_BLUE,
             lw=1.5,
             zorder=3,
-            label="best, still improving" if is_improving else "best",
+            label="still improving" if is_improving else "best on held-out rows",
         )
 
     ticks = range(0, len(values), -(-len(values) // _MOST_TICKS))
@@ -57,7 +57,7 @@ def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:
     ax.set_ylabel("test accuracy")
     ax.yaxis.set_major_formatter(_percent)
     _tidy(ax)
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=9)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=8)
 
 
 def plot_paths(paths: pd.DataFrame, table: pd.DataFrame, column: str, ax: "Axes") -> None:

@@ -46,7 +46,7 @@ def _overview(result: "Comparison") -> Iterable[str]:
     first, *others = compare_summary.verdict(result)
     yield page.paragraph(first, kind="lead")
     yield page.paragraph(*others)
-    header = "".join(f"<th>{name}</th>" for name in compare_summary.HEADER)
+    header = "".join(f"<th>{name.replace(' ', '<br>', 1)}</th>" for name in compare_summary.HEADER)
     yield f'<div class="wide"><table class="scores"><tr>{header}</tr>'
     kinds = ["winner" if is_winner else "" for is_winner in result.table["winner"]]
     for kind, cells in zip([*kinds, "baseline"], compare_summary.rows(result), strict=True):
@@ -67,12 +67,13 @@ def _paths(result: "Comparison") -> Iterable[str]:
     columns = {column: title for column, title in columns.items() if paths[column].notna().any()}
 
     def draw(figure: Any) -> None:
-        grid = figure.subplots(len(columns), len(groups), sharex="col", sharey="row", squeeze=False)
+        grid = figure.subplots(len(columns), len(groups), sharex="col", squeeze=False)
         for axes, (column, title) in zip(grid, columns.items(), strict=True):
             for ax, group in zip(axes, groups, strict=True):
                 figures.plot_paths(group, result.table, column, ax)
-                ax.set_ylabel(title)
-                ax.label_outer()
+            axes[0].set_ylabel(title)
+        for ax in grid[:-1].flat:
+            ax.set_xlabel("")
         lines = [line for ax in grid[-1] for line in ax.get_lines()]
         figure.legend(handles=lines, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
 
@@ -83,7 +84,7 @@ def _paths(result: "Comparison") -> Iterable[str]:
         "log loss or, for a model with no probabilities, the lowest value of its own loss. That "
         "step was then fitted again on all the training rows."
     )
-    yield page.plot(draw, "The regularisation paths", (9, 1 + 2.4 * len(columns)))
+    yield page.plot(draw, "The regularisation paths", (10, 1 + 2.4 * len(columns)))
 
 
 def _calibration(confidence: np.ndarray | None, is_right: np.ndarray) -> Iterable[str]:
@@ -96,11 +97,11 @@ def _calibration(confidence: np.ndarray | None, is_right: np.ndarray) -> Iterabl
         return
     stated, right = confidence.mean(), is_right.mean()
     margin = 1.96 * np.sqrt(np.sum(confidence * (1 - confidence))) / len(confidence)
-    answer = "On average, yes: they match the accuracy, up to chance."
+    answer = "On average, yes. They agree with the model's accuracy."
     if abs(stated - right) > margin:
         answer = f"The model is {'over' if stated > right else 'under'}confident."
     text = page.paragraph(
-        f"On the test rows, it gives its answers a mean probability of {stated:.1%}, and "
+        f"On the test rows, the best model gives its answers a mean probability of {stated:.1%}, and "
         f"{right:.1%} of them are right."
     ) + page.paragraph(
         "Each point is a group of test rows with similar probabilities, and its bar is a 95% "
@@ -125,11 +126,12 @@ def _mistakes(
         "These are the test images that the best model gets wrong most firmly. They are the first "
         "place to look for wrong labels."
     )
+    top = os.path.commonpath([*map(os.path.dirname, data.test_files)] or ["."])
     yield '<div class="pictures">'
     for row in wrong[np.argsort(-firmness[wrong], kind="stable")[:_MOST_MISTAKES]]:
         true, guess = (data.class_names[labels[row]] for labels in (data.y_test, predicted))
         probability = "" if confidence is None else f" ({confidence[row]:.0%})"
-        name = os.path.basename(data.test_files[row]) if data.test_files else f"test row {row}"
+        name = os.path.relpath(data.test_files[row], top) if data.test_files else f"test row {row}"
         picture = page.img(page.png(_picture(data, row), _PICTURE_SIDE), name)
         yield (
             f"<figure>{picture}<figcaption>“{escape(true)}” taken for “{escape(guess)}”"
