@@ -6,10 +6,7 @@ import keras
 import numpy as np
 from keras.optimizers import Optimizer
 
-# Keras has no public way to read an optimizer's schedule, or the variables that
-# `exclude_from_weight_decay` named, and the latter aren't in its config.
-_RATE = "_learning_rate"
-_DECAY_EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern")
+from tflogreg.kernels.internals import OPTIMIZER_DECAY_EXCLUSIONS, OPTIMIZER_RATE
 
 
 def get(optimizer: str | Optimizer) -> Optimizer:
@@ -29,7 +26,7 @@ def copy_optimizer(optimizer: Optimizer, **changes: Any) -> Optimizer:
     twin = object.__new__(type(optimizer))
     vars(twin).update(state)
     if schedule := _schedule(optimizer):
-        vars(twin)[_RATE] = None
+        vars(twin)[OPTIMIZER_RATE] = None
         changes = {"learning_rate": schedule} | changes
     try:
         if inner := state.get("inner_optimizer"):
@@ -45,7 +42,7 @@ def copy_optimizer(optimizer: Optimizer, **changes: Any) -> Optimizer:
     for name, value in state.items():
         # A subclass with no `get_config` of its own keeps its settings in public attributes.
         is_setting = name[0] != "_" and isinstance(value, int | float | str) and name != "built"
-        if name in _DECAY_EXCLUSIONS or (is_setting and name not in changes):
+        if name in OPTIMIZER_DECAY_EXCLUSIONS or (is_setting and name not in changes):
             setattr(copy, name, value)
     return copy
 
@@ -65,5 +62,5 @@ def saveable(optimizer: Optimizer) -> Optimizer:
 
 
 def _schedule(optimizer: Optimizer) -> Any:
-    rate = vars(optimizer).get(_RATE)
+    rate = vars(optimizer).get(OPTIMIZER_RATE)
     return rate if callable(rate) else None

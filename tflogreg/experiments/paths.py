@@ -22,6 +22,7 @@ _PATH_TOLERANCE = 1e-4  # This is enough to rank the penalties. The final fit is
 # When the held-out rows are all classified correctly, their loss falls for ever as the penalty
 # weakens, and the model only grows overconfident. So a path ends at this share of its first loss.
 _NEGLIGIBLE_LOSS = 0.01
+_NEGLIGIBLE_GAIN = 0.002  # A step must add this share of the path's gain to count as improving.
 
 
 class Step(NamedTuple):
@@ -48,17 +49,17 @@ class PenaltyPath:
     def walk(self, design: solvers.Design, x: np.ndarray, y: np.ndarray) -> Iterator[Step]:
         """Weaken the regularisation until the loss on the held-out `x` and `y` stops falling."""
         fits = self._fits(design, self.strengths, _PATH_TOLERANCE)
-        losses = []
+        first, lowest, idle = math.nan, math.inf, 0
         for strength, fit in zip(self.strengths, fits, strict=True):
             scores = linear_scores(fit, x)
             measures = measure(self.family, scores, y)
             has_log_loss = self.family.has_probabilities
             loss = measures.log_loss if has_log_loss else self.family.value(y, scores).mean()
             yield Step(strength, fit, measures, float(loss))
-            losses.append(loss)
-            if len(losses) - 1 - np.argmin(losses) == _PATIENCE:
-                return
-            if loss <= _NEGLIGIBLE_LOSS * losses[0]:
+            first = loss if math.isnan(first) else first
+            idle = 0 if lowest - loss > _NEGLIGIBLE_GAIN * abs(first - loss) else idle + 1
+            lowest = min(lowest, loss)
+            if idle == _PATIENCE or loss <= _NEGLIGIBLE_LOSS * first:
                 return
 
     def refit(self, design: solvers.Design, step: Step) -> solvers.Fit:

@@ -5,6 +5,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+OPTIMIZER_RATE = "_learning_rate"
+"""Where an optimizer holds its schedule. `learning_rate` gives only the current value."""
+
+OPTIMIZER_DECAY_EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern")
+"""Where it holds what `exclude_from_weight_decay` named, which its config leaves out."""
+
 
 def mask_of(tensor: Any) -> Any:
     """The mask that Keras attached to a tensor, or None. Only a layer's `call` is told it."""
