@@ -16,7 +16,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from benchmarks.measure import added_memory, in_new_process, medians, peak_memory, print_table, timed
+from benchmarks.measure import (
+    added_memory,
+    in_new_process,
+    medians,
+    peak_memory,
+    print_table,
+    timed,
+)
 from tflogreg import datasets, experiments
 
 PHONE = (4032, 3024)
@@ -70,7 +77,13 @@ def reading(root, arguments):
     calls = {"ours": lambda: datasets.load(folder, size), "Keras": read_with_keras}
     ours, theirs = medians(calls, 3).values()
     print_table(
-        ["JPEG quality", "Target size", "`datasets.load`", "`image_dataset_from_directory`", "Ratio"],
+        [
+            "JPEG quality",
+            "Target size",
+            "`datasets.load`",
+            "`image_dataset_from_directory`",
+            "Ratio",
+        ],
         [[arguments.quality, size, f"{ours:.1f} s", f"{theirs:.1f} s", f"{theirs / ours:.1f}×"]],
     )
 
