@@ -78,6 +78,18 @@ def test_a_failed_fit_leaves_the_last_one_whole():
     np.testing.assert_array_equal(fitted.predict(FRAME), before)
 
 
+@pytest.mark.parametrize(
+    "labels", [["", "spam"], [-1, 1], [3, 1000], [False, True], [1.0, 2.0], np.uint8([0, 5])]
+)
+@pytest.mark.parametrize("kind", [np.array, list, pd.Series, lambda y: pd.Series(y, dtype=object)])
+def test_predictions_are_the_labels_that_were_given(labels, kind):
+    y = np.repeat(labels, 4).tolist()
+    x = np.arange(8.0)[:, None]
+    fitted = LogisticRegression().fit(x, kind(y))
+    assert list(map(repr, fitted.predict(x).tolist())) == list(map(repr, y))
+    assert fitted.score(x, kind(y)) == 1
+
+
 def test_an_svm_says_that_it_has_no_probabilities():
     with pytest.raises(AttributeError, match="no probabilities"):
         LinearSVM().fit(FRAME, NAMES).predict_proba(FRAME)

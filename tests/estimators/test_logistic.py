@@ -6,10 +6,10 @@ import pytest
 from sklearn import linear_model
 from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.feature_selection import SelectFromModel
 from sklearn.preprocessing import scale
 
-from tflogreg.estimators import LogisticRegression, LogisticRegressionCV
+from tflogreg.estimators import LogisticRegression
 
 X = np.arange(8.0)[:, None]
 Y = np.array([0, 0, 1, 0, 1, 0, 1, 1])
@@ -21,10 +21,13 @@ WINE = scale(WINE)
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3.0}])
 def test_matches_scikit_learn(class_weight):
     weights = 1.0 + np.arange(len(WINE)) % 3
-    total = weights.sum() + (2 * weights[CULTIVAR == 0].sum() if class_weight == {0: 3.0} else 0)
+    # Before version 1.7, scikit-learn's "balanced" left the sample weights out.
+    balanced = dict(enumerate(weights.sum() / 3 / np.bincount(CULTIVAR, weights)))
+    factors = balanced if class_weight == "balanced" else class_weight or {}
+    combined = weights * [factors.get(label, 1.0) for label in CULTIVAR]
     peer = linear_model.LogisticRegression(
-        C=1 / (2 * 0.01 * total), class_weight=class_weight, solver="newton-cholesky", tol=1e-12
-    ).fit(WINE, CULTIVAR, weights)
+        C=1 / (2 * 0.01 * combined.sum()), solver="newton-cholesky", tol=1e-12
+    ).fit(WINE, CULTIVAR, combined)
     ours = LogisticRegression(l2=0.01, class_weight=class_weight).fit(WINE, CULTIVAR, weights)
     np.testing.assert_allclose(ours.coef_, peer.coef_, atol=1e-6)
     np.testing.assert_allclose(ours.predict_proba(WINE), peer.predict_proba(WINE), atol=1e-6)
@@ -97,28 +100,35 @@ def test_one_vs_one_is_the_same_under_any_renaming():
     assert not hasattr(estimator, "predict_proba")
 
 
+def test_probabilities_that_round_to_a_tie_still_favour_the_predicted_class():
+    fitted = LogisticRegression(multiclass="ovr").fit(WINE, CULTIVAR)
+    far = 1e3 * np.random.default_rng(0).normal(size=(200, 13))
+    np.testing.assert_array_equal(fitted.predict_proba(far).argmax(1), fitted.predict(far))
+
+
 def test_log_probabilities_do_not_round():
     fitted = LogisticRegression(l2=0).fit(X, Y)
     at_fifty = (50 - fitted.intercept_) / fitted.coef_
     np.testing.assert_allclose(fitted.predict_log_proba(at_fifty), [[-50, -np.exp(-50)]], rtol=1e-9)
 
 
-@pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
-def test_cross_validation_equals_separate_fits(l1_ratio):
-    groups, options = np.arange(len(WINE)) % 7, {"cv": GroupKFold(3), "scoring": "neg_log_loss"}
-    search = LogisticRegressionCV([0.01, 1.0, 0.1], l1_ratio=l1_ratio, **options)
-    search.fit(pd.DataFrame(WINE).add_prefix("f"), CULTIVAR, groups=groups)
-    assert search.penalties_.tolist() == [1.0, 0.1, 0.01]
-    assert search.coef_paths_.shape == (3, 3, 3, 13)
-    for strength, scores in zip(search.penalties_, search.scores_.T, strict=True):
-        single = LogisticRegression(strength * l1_ratio, strength * (1 - l1_ratio))
-        expected = cross_val_score(single, WINE, CULTIVAR, groups=groups, **options)
-        np.testing.assert_allclose(scores, expected, atol=1e-3)
-    assert (search.l1_, search.l2_) == (single.l1, single.l2)
-    np.testing.assert_allclose(search.coef_, single.fit(WINE, CULTIVAR).coef_, atol=1e-5)
+@pytest.mark.parametrize("l2", [0.0, 1e-4])
+def test_select_from_model_keeps_every_non_zero_of_an_l1_fit(l2):
+    selector = SelectFromModel(LogisticRegression(l1=0.03, l2=l2)).fit(WINE, CULTIVAR == 1)
+    np.testing.assert_array_equal(selector.get_support(), selector.estimator_.coef_[0] != 0)
+    assert 2 < selector.get_support().sum() < 13
 
 
-def test_the_default_l1_path_starts_empty_and_follows_the_units():
-    search = LogisticRegressionCV(4, l1_ratio=1, cv=2).fit(1e4 * WINE, CULTIVAR)
-    assert not search.coef_paths_[:, 0].any()
-    assert search.scores_.mean(0).max() > -0.1
+@pytest.mark.parametrize("link", ["logit", "cloglog"])
+def test_a_label_without_positives_or_negatives_is_constant(link):
+    y = np.column_stack([np.zeros(len(WINE)), CULTIVAR == 1, np.ones(len(WINE))]).astype(int)
+    fitted = LogisticRegression(link=link).fit(WINE, y)
+    alone = LogisticRegression(link=link).fit(WINE, y[:, 1]).predict_proba(WINE)[:, 1]
+    expected = np.column_stack([y[:, 0], alone, y[:, 2]])
+    np.testing.assert_allclose(fitted.predict_proba(WINE), expected, atol=1e-6)
+    np.testing.assert_array_equal(fitted.predict(WINE), y)
+
+
+def test_a_large_offset_in_a_feature_warns_of_keras_s_rounding():
+    with pytest.warns(UserWarning, match="round float64 arrays to float32"):
+        LogisticRegression().fit(X + 1.7e9, Y).to_keras()

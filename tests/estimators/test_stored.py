@@ -8,42 +8,55 @@ import numpy as np
 import pandas as pd
 import pytest
 
-FOLDER = Path(__file__).parents[1] / "stored" / "0.1" / "estimators"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
+STORED = Path(__file__).parents[1] / "stored"
+EXPECTED = {
+    path.parts[-3]: json.loads(path.read_text(encoding="utf-8"))
+    for path in sorted(STORED.glob("*/estimators/expected.json"))
+}
+CASES = [(version, name) for version in EXPECTED for name in EXPECTED[version]["estimators"]]
 
 
-def load(name):
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+def load(version, name):
+    """The estimator, some rows in the form that it takes, and what it gave for them."""
+    estimator = pickle.loads((STORED / version / "estimators" / f"{name}.pickle").read_bytes())
+    stored = EXPECTED[version]
+    rows = pd.DataFrame(stored["rows"], columns=stored.get("columns"))
+    if estimator.formula is None:
+        names = getattr(estimator, "feature_names_in_", None)
+        rows = rows.to_numpy() if names is None else rows[names]
+    return estimator, rows, stored["estimators"][name]
 
 
-@pytest.mark.parametrize("name", EXPECTED["estimators"])
-def test_an_estimator_of_0_1_predicts_as_it_did(name):
-    estimator, rows = load(name), np.array(EXPECTED["rows"])
-    if hasattr(estimator, "feature_names_in_"):
-        rows = pd.DataFrame(rows, columns=EXPECTED["columns"])
-    for method, expected in EXPECTED["estimators"][name]["outputs"].items():
+@pytest.mark.parametrize(("version", "name"), CASES)
+def test_a_stored_estimator_predicts_and_summarises_as_it_did(version, name):
+    estimator, rows, stored = load(version, name)
+    estimator = pickle.loads(pickle.dumps(estimator))
+    assert type(estimator).__name__ in repr(estimator)
+    for method, expected in stored["outputs"].items():
         found = getattr(estimator, method)(rows)
         if method == "predict":
             assert found.tolist() == expected
         else:
             np.testing.assert_allclose(found, expected, rtol=1e-9)
-    assert type(estimator).__name__ in repr(pickle.loads(pickle.dumps(estimator)))
-
-
-@pytest.mark.parametrize(
-    "name", [name for name, stored in EXPECTED["estimators"].items() if stored["summaries"]]
-)
-def test_an_estimator_of_0_1_summarises_as_it_did(name):
-    for expected in EXPECTED["estimators"][name]["summaries"]:
-        summary = load(name).summary(**expected["arguments"])
+    for expected in stored["summaries"]:
+        summary = estimator.summary(**expected["arguments"])
         assert str(summary).startswith(expected["title"])
         assert [str(term) for term in summary.table.index] == expected["index"]
         for column, values in expected["table"].items():
             np.testing.assert_allclose(summary.table[column], values, rtol=1e-8)
         figures = {figure: getattr(summary, figure) for figure in expected["figures"]}
         assert figures == pytest.approx(expected["figures"], rel=1e-9)
+        if "effects" in expected:
+            effects = estimator.marginal_effects(rows, **expected["arguments"])
+            np.testing.assert_allclose(effects, expected["effects"], rtol=1e-6)
 
 
-def test_a_penalised_estimator_of_0_1_still_says_why_it_has_no_summary():
+def test_an_estimator_of_0_1_gives_what_its_sums_allow_and_refuses_the_rest():
+    estimator, rows, _ = load("0.1", "logit-frame")
+    interval = estimator.predict_interval(rows)
+    np.testing.assert_allclose(interval["probability"], estimator.predict_proba(rows)[:, 1])
+    assert list(estimator.marginal_effects(rows).index) == estimator.coef_names_ == list(rows)
+    with pytest.raises(ValueError, match="Fit again"):
+        estimator.summary(weights="sampling")
     with pytest.raises(ValueError, match="l2=0"):
-        load("default").summary()
+        load("0.1", "default")[0].summary()

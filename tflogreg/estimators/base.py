@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _BLOCK_SCORES = 2**15  # Predictions are made on blocks of rows whose scores stay in the cache.
 _BLOCK_FEATURES = 2**21  # This bounds the copy that a block of another dtype needs.
+_SHORT_ROW = 24
 _ROWS_FOR_SIZES = 8
 _NOTICEABLE_SCORE = 0.01
 
@@ -198,7 +199,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         # SciPy would otherwise make this copy for every block.
         kernel = self.coef_.T if isinstance(x, np.ndarray) else np.ascontiguousarray(self.coef_.T)
         if x.shape[0] <= size:
-            return function(self._scores(x, kernel, rows.offset, x))
+            return np.ascontiguousarray(function(self._scores(x, kernel, rows.offset, x)))
         result = None
         for start in range(0, x.shape[0], size):
             block = slice(start, start + size)
@@ -212,7 +213,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, block: Any, kernel: np.ndarray, offset: Any, x: Any) -> np.ndarray:
         with np.errstate(invalid="ignore", over="ignore"):
-            scores = block @ kernel
+            # NumPy reduces short rows several times faster when each column is contiguous.
+            is_by_column = isinstance(block, np.ndarray) and kernel.shape[1] <= _SHORT_ROW
+            scores = (kernel.T @ block.T).T if is_by_column else block @ kernel
             scores += self.intercept_
             # A NaN or an infinity in a row reaches its scores, which are far fewer to check.
             if not np.isfinite(scores.sum()):
@@ -274,7 +277,7 @@ class Probabilistic(LinearClassifier):
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each row's probability of each of `classes_` or, for multi-label, of each label."""
         rows = self._inputs(X, offset)
-        probabilities = functools.partial(families.predictions.probabilities, self.family_)
+        probabilities = functools.partial(_probabilities, self.family_)
         return rows.aligned(self._map_scores(probabilities, rows))
 
     @available_if(_has_probabilities)
@@ -282,6 +285,17 @@ class Probabilistic(LinearClassifier):
         """The logarithms of the probabilities, which stay exact where those round to 0 or 1."""
         rows = self._inputs(X, offset)
         return rows.aligned(self._map_scores(self.family_.log_probabilities, rows))
+
+
+def _probabilities(family: families.Family, scores: np.ndarray) -> np.ndarray:
+    """The probabilities. Making them agree with the classes is costly, and only ties need it."""
+    if not family.multilabel:
+        rounded = family.probabilities(scores)
+        by_class = np.ascontiguousarray(rounded.T) if rounded.shape[1] <= _SHORT_ROW else rounded.T
+        nearly_top = by_class.max(0) * (1 - 64 * np.finfo(rounded.dtype).eps)
+        if np.count_nonzero(by_class >= nearly_top) == len(rounded):
+            return rounded
+    return families.predictions.probabilities(family, scores)
 
 
 def penalty_of(l1: Any, l2: Any) -> solvers.Penalty:

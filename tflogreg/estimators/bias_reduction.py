@@ -3,7 +3,6 @@
 import dataclasses
 
 import numpy as np
-from scipy import linalg
 
 from tflogreg import families, solvers
 from tflogreg.estimators import evidence
@@ -66,11 +65,11 @@ def _maximize(
     """The maximum and its profiles, which can lead to a higher one: the penalty isn't concave."""
     start = likelihood.start
     for _ in range(_MAX_RESTARTS):
-        best = likelihood.maximize([start], max_steps=max_iter)
+        best = likelihood.maximize(start, max_steps=max_iter)
         if not best.converged:
             break
         try:
-            return best, tuple(firth.profile(likelihood, best.point, row) for row in to_user)
+            return best, firth.profiles(likelihood, best.point, to_user)
         except firth.ProfileError as error:
             if error.better is None:
                 break
@@ -86,6 +85,6 @@ def _statistic(
     if not has_constant:
         return 2 * (best.value - likelihood.at(zero).value)
     constant = likelihood.project(np.ones(len(x)))
-    start = constant * (constant @ likelihood.start) / (constant @ constant)
-    null = likelihood.maximize([start], linalg.null_space(constant[None]).T)
+    constant /= np.linalg.norm(constant)
+    null = likelihood.maximize(constant * (constant @ likelihood.start), constant[:, None])
     return max(2 * (best.value - null.point.value), 0.0) if null.converged else np.nan

@@ -1,6 +1,7 @@
 """What an unpenalised fit keeps in place of its rows, and the covariance that follows from it."""
 
 import math
+import reprlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,7 +66,7 @@ class Evidence:
         if not (weights is None or (isinstance(weights, str) and weights in _WEIGHTINGS)):
             raise ValueError(
                 '`weights` must be "frequency" or "sampling". The weights themselves go to `fit`, '
-                f"as `sample_weight`. Received: {weights=}"
+                f"as `sample_weight`. Received: weights={reprlib.repr(weights)}"
             )
         if weights == "sampling" and self.num_rows is None:
             raise ValueError(

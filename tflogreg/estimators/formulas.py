@@ -58,6 +58,8 @@ class Formula:
                 "`formula` must have one part on each side, without `|`. For errors that allow for "
                 f"groups of rows, pass `cluster` to `fit`. Received: {self.text!r}"
             )
+        if not right:
+            raise ValueError(f"`formula` must have a term on the right. Received: {self.text!r}")
         factors = [factor for term in left or () for factor in term.factors]
         if len(factors) > 1:
             raise ValueError(
@@ -75,6 +77,11 @@ class Formula:
         except (FormulaicError, SyntaxError) as error:
             # A syntax error goes on to show the formula in a terminal's colours.
             reason = str(error).split("\n")[0]
+            if isinstance(error, SyntaxError):
+                reason = (
+                    "A function's arguments must be valid Python. Write a column whose name has "
+                    'spaces or is a keyword as `Q("name")`, as in `C(Q("class"))`.'
+                )
             raise ValueError(f"The formula {self.text!r} can't be used. {reason}") from error
 
 
@@ -95,6 +102,11 @@ def columns_of(factor: Any, names: Sequence[Any]) -> list[str]:
                 f"A formula has no function `{function.id}`. {_R_FUNCTIONS[function.id]} "
                 f"Received: {factor.expr!r}"
             )
+    if any(isinstance(node, ast.BitXor) for node in nodes):
+        raise ValueError(
+            "Inside a function, `^` is Python's exclusive or. Write a power as `**`. "
+            f"Received: {factor.expr!r}"
+        )
     used = [ast.literal_eval(c.args[0]) for c in calls if getattr(c.func, "id", None) == "Q"]
     local = {n.arg for n in nodes if isinstance(n, ast.arg)}
     local |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
@@ -102,6 +114,11 @@ def columns_of(factor: Any, names: Sequence[Any]) -> list[str]:
         if isinstance(node, ast.Name) and node not in functions and node.id not in local:
             if node.id in names:
                 used.append(node.id)
+            elif dotted := [n for n in names if str(n).startswith(f"{node.id}.")]:
+                raise ValueError(
+                    "Inside a function, a name with a dot in it needs backticks, as in "
+                    f"np.log(`{dotted[0]}`). Received: {factor.expr!r}"
+                )
             elif node.id not in (*transforms.TRANSFORMS, "float", "int", "str", "bool"):
                 raise unknown_column(node.id, names, "the formula")
     return list(dict.fromkeys(used))
@@ -196,7 +213,7 @@ class FormulaCoding:
         coding.variables = _variables(spec, reads, by_name, coding.intercept)
         x = coding._features(matrix)
         if any(
-            names and expr not in by_name and expr not in sizes for expr, names in reads.items()
+            names and not re.fullmatch(r"C\(\w+\)|[^(]*", expr) for expr, names in reads.items()
         ):
             coding.unstable = coding._unstable_feature(terms, columns, x)
         return coding, x

@@ -13,7 +13,6 @@ from tflogreg.estimators import bias_reduction, effects, evidence, training
 from tflogreg.estimators.base import Iterative, Probabilistic, penalty_of
 from tflogreg.estimators.coding import Variable, check_finite
 from tflogreg.estimators.inputs import Inputs
-from tflogreg.estimators.reflected import Reflected
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.estimators.training import TrainingData
 
@@ -33,7 +32,7 @@ class Logistic(Iterative, Probabilistic):
         family = families.logistic_family(len(data.classes), self.link, multiclass, multilabel)
         # The score is that of the second sorted class, but the link must be that of the event.
         if data.event_sign < 0 and not self._event_link().symmetric:
-            return families.TwoClass(Reflected(self._event_link()))
+            return families.TwoClass(families.Reflected(self._event_link()))
         return family
 
     def _event_link(self) -> families.Link:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, NamedTuple
 
-import narwhals.stable.v1 as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -70,10 +70,12 @@ class Column(NamedTuple):
             return _floats(self.values) if self.values.dtype == object else self.values
         if self.missing().all():
             return np.full(len(self.values), np.nan)
-        self.check_feature(may_be_identifier=False)
+        if self.kind != "other":  # These errors say more.
+            self.check_feature(may_be_identifier=False)
+        examples = self.levels() if self.has_levels else self.values[:3].tolist()
         raise ValueError(
             f"Column {self.name!r} must hold numbers. Convert it with `pandas.to_numeric`. "
-            f"Received: the {self.kind} {abridged(self.levels())}"
+            f"Received: {abridged(examples)}"
         )
 
     def check_feature(self, may_be_identifier: bool = True) -> None:
@@ -157,7 +159,8 @@ class Table:
             raise unknown_column(name, self.names, needed_by)
         if self.names.count(name) > 1:
             raise ValueError(f"`X` has several columns named {name!r}. Rename or drop all but one.")
-        return read_column(name, self._frame[name])
+        series = self._frame[name]
+        return read_column(name, series if self.is_pandas else series.to_native())
 
     def numbers(self, names: Sequence[Any]) -> Any:
         """Those columns as one matrix, or `None` unless all of them have plain numeric dtypes."""
@@ -181,7 +184,18 @@ def is_series(values: Any) -> bool:
     """Whether `values` is a column of pandas, polars or Arrow."""
     if isinstance(values, np.ndarray | list):
         return False
-    return isinstance(values, pd.Series | pd.Categorical) or nw.dependencies.is_into_series(values)
+    is_pandas = isinstance(values, pd.Series | pd.Categorical)
+    return is_pandas or _is_arrow(values) or nw.dependencies.is_into_series(values)
+
+
+def _is_arrow(values: Any) -> bool:
+    arrow = nw.dependencies.get_pyarrow()
+    return arrow is not None and isinstance(values, arrow.Array | arrow.ChunkedArray)
+
+
+def holds_numbers(values: np.ndarray) -> bool:
+    """Whether an array of objects holds only numbers and missing values."""
+    return pd.api.types.infer_dtype(values.ravel()) in _NUMERIC_OBJECTS
 
 
 def read_column(name: Hashable, values: Any) -> Column:
@@ -216,16 +230,16 @@ def read_column(name: Hashable, values: Any) -> Column:
 
 
 def _to_pandas(native: Any) -> pd.Series:
-    """A polars or Arrow column. Their own conversions would make polars users install Arrow."""
+    """A polars or Arrow column. polars's own conversion would need Arrow to be installed."""
+    if _is_arrow(native):
+        return native.to_pandas(integer_object_nulls=True)
     series = nw.from_native(native, series_only=True)
-    # A polars `Categorical` has no order of its own, unlike an `Enum` or an Arrow dictionary.
-    is_dictionary = series.dtype == nw.Categorical and not series.implementation.is_polars()
-    if is_dictionary:
-        return series.to_pandas()
+    # A polars `Categorical` has no order of its own, unlike an `Enum`.
     if series.dtype == nw.Enum or series.dtype == nw.Categorical:
         levels = series.cat.get_categories().to_list() if series.dtype == nw.Enum else None
         return pd.Series(pd.Categorical(series.cast(nw.String).to_numpy(), levels))
-    if series.dtype == nw.String or not series.dtype.is_nested():
+    # NumPy would turn whole numbers with a gap into floats.
+    if not (series.dtype.is_nested() or (series.dtype.is_integer() and series.null_count())):
         return pd.Series(series.to_numpy())
     return pd.Series(series.to_list(), dtype=object)
 

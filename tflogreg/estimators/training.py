@@ -166,6 +166,8 @@ def read_argument(name: str, value: Any, table: Table | None, num_rows: int) -> 
         return table.column(value, f"`{name}`")
     if name != "y" and np.isscalar(value):
         value = np.full(num_rows, value)
+    if name == "y" and isinstance(value, pd.Series) and pd.api.types.is_string_dtype(value.dtype):
+        value = value.to_numpy(object)  # Labels are taken as they are, even blank ones.
     if not tables.is_series(value):
         value = value.toarray() if sparse.issparse(value) else np.asarray(value)
     shape = value.shape if isinstance(value, np.ndarray) else (len(value),)
@@ -176,7 +178,8 @@ def read_argument(name: str, value: Any, table: Table | None, num_rows: int) -> 
         )
     # An array of labels keeps its dtype, which becomes that of the predictions.
     if isinstance(value, np.ndarray) and (name == "y" or value.dtype.kind in "fiub"):
-        return Column(name, "number" if value.dtype.kind in "fiub" else "other", value)
+        is_number = value.dtype.kind in "fiub" or tables.holds_numbers(value)
+        return Column(name, "number" if is_number else "other", value)
     return tables.read_column(name, value)
 
 

@@ -13,6 +13,7 @@ from tflogreg.families.config import LINKS, MARGINS, from_config, name_of, regis
 from tflogreg.families.hinge import Hinge, MarginLoss, MulticlassHinge, SquaredHinge
 from tflogreg.families.links import Cloglog, Probit
 from tflogreg.families.options import logistic_family, svm_family
+from tflogreg.families.reflected import Reflected
 from tflogreg.families.softmax import Softmax
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "OneVsOne",
     "OneVsRest",
     "Probit",
+    "Reflected",
     "Softmax",
     "SquaredHinge",
     "Terms",

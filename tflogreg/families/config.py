@@ -9,6 +9,7 @@ from tflogreg.families.binary import BinaryLoss, Link, Logit
 from tflogreg.families.coded import MultiLabel, OneVsOne, OneVsRest, TwoClass
 from tflogreg.families.hinge import Hinge, MarginLoss, MulticlassHinge, SquaredHinge
 from tflogreg.families.links import Cloglog, Probit
+from tflogreg.families.reflected import Reflected
 from tflogreg.families.softmax import Softmax
 
 _Class = TypeVar("_Class", bound=type)
@@ -22,6 +23,7 @@ MARGINS: dict[str, type[MarginLoss]] = {"hinge": Hinge, "squared_hinge": Squared
 _CLASSES: dict[str, type] = {
     **LINKS,
     **MARGINS,
+    "reflected": Reflected,
     "softmax": Softmax,
     "two_class": TwoClass,
     "multi_label": MultiLabel,

@@ -9,7 +9,7 @@ separation in logistic regression", Statistics in Medicine, 2002).
 import itertools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, special
@@ -20,6 +20,8 @@ MAX_CONFIDENCE = 0.9999
 """Profiles are traced far enough for intervals up to this level."""
 
 _MAX_STEPS = 500
+_LONGEST_STEP = 5.0  # The most that a step changes a score, beyond the largest score's size.
+_MAX_CONDITION = 1e7  # The curvature has this number's square, and must be inverted.
 _TOLERANCE = 1e-20  # The predicted gain in log-likelihood at which a search ends.
 _PROFILE_TOLERANCE = 1e-14
 # A point of a profile that its neighbours predict to this share of a standard error needs no
@@ -27,6 +29,8 @@ _PROFILE_TOLERANCE = 1e-14
 _INTERPOLATION_ERROR = 1e-5
 _MAX_HALVINGS = 8
 _NEIGHBOURS = 4
+_JUMP = 1e-3  # A larger error in a predicted deviance suggests another local maximum.
+_FURTHEST = special.chdtri(1, 1 - MAX_CONFIDENCE)
 
 
 class Point(NamedTuple):
@@ -37,6 +41,8 @@ class Point(NamedTuple):
     gradient: np.ndarray
     curvatures: np.ndarray
     """Row weights whose Gram matrix bounds the negated Hessian from above."""
+    noise: float
+    """A bound on the rounding error of the value."""
 
 
 class Maximum(NamedTuple):
@@ -58,7 +64,7 @@ class Likelihood:
     ) -> None:
         self._successes, self._failures, self._offset = successes, failures, offset
         self._totals = successes + failures
-        triangle = np.linalg.qr(x * np.sqrt(self._totals)[:, None], mode="r")
+        triangle: Any = np.linalg.qr(x * np.sqrt(self._totals)[:, None], mode="r")
         self.to_design = linalg.solve_triangular(triangle, np.eye(len(triangle)))
         self._x = x @ self.to_design
         # Starting with the offset's projection cancelled keeps the first scores near 0.
@@ -74,50 +80,53 @@ class Likelihood:
         x, scores = self._x, self._x @ theta + self._offset
         terms = families.Logit().terms(self._successes, self._failures, scores)
         scaled = x * np.sqrt(terms.curvature)[:, None]
-        factor, failed = linalg.lapack.dpotrf(scaled.T @ scaled, lower=True)
-        if failed or not np.isfinite(factor).all():
-            return Point(theta, -math.inf, theta, scores)
-        whitened = scaled @ linalg.lapack.dtrtri(factor, lower=True)[0].T
+        whitened, diagonal, condition = _orthonormalize(scaled)
+        if not condition < _MAX_CONDITION:
+            return Point(theta, -math.inf, theta, scores, 0.0)
         leverages = np.einsum("ij,ij->i", whitened, whitened)
-        value = np.log(factor.diagonal()).sum() - terms.value.sum()
+        value = np.log(diagonal).sum() - terms.value.sum()
         gradient = -(terms.gradient + 0.5 * leverages * np.tanh(0.5 * scores)) @ x
-        return Point(theta, value, gradient, terms.curvature * (1 + leverages / self._totals))
+        curvatures = terms.curvature * (1 + leverages / self._totals)
+        return Point(theta, value, gradient, curvatures, 1e-13 * (abs(value) + condition))
 
     def maximize(
         self,
-        starts: list[np.ndarray],
-        fixed: np.ndarray | None = None,
+        start: np.ndarray,
+        free: np.ndarray | None = None,
         tolerance: float = _TOLERANCE,
         max_steps: int | None = None,
     ) -> Maximum:
-        """BFGS from the first usable start, with `fixed @ theta` kept as it is there.
+        """BFGS from `start`, along the orthonormal columns of `free` or in every direction.
 
         The exact Hessian would cost as many passes as there are coefficients. The first estimate,
         which counts each row's leverage as extra trials, is exact for a saturated model.
         """
-        points = map(self.at, starts)
-        point = next((point for point in points if point.value > -math.inf), None)
-        if point is None:
-            return Maximum(self.at(starts[0]), 0, False)
-        free = (
-            np.eye(len(point.theta))
-            if fixed is None or not fixed.size
-            else linalg.null_space(fixed)
-        )
-        inverse = free @ np.linalg.solve(free.T @ self.curvature(point) @ free, free.T)
+        point = self.at(start)
+        if point.value == -math.inf:
+            return Maximum(point, 0, False)
+        free = np.eye(len(start)) if free is None else free
+        inverse = np.linalg.inv(free.T @ self.curvature(point) @ free)
         for steps in range(max_steps or _MAX_STEPS):
-            step = inverse @ point.gradient
+            step = free @ (inverse @ (point.gradient @ free))
             gain = point.gradient @ step
-            noise = 1e-13 * (1 + abs(point.value))
             if gain < tolerance * (1 + abs(point.value)):
                 return Maximum(point, steps, True)
-            for halvings in range(60):
+            # Where the information is nearly singular, a full step would go absurdly far.
+            reach = np.abs(self._x @ step).max() / (
+                _LONGEST_STEP + np.abs(self._x @ point.theta).max()
+            )
+            step, gain = step / max(reach, 1.0), gain / max(reach, 1.0)
+            for halvings in range(40):
                 trial = self.at(point.theta + step * 0.5**halvings)
-                if trial.value >= point.value + 1e-4 * gain * 0.5**halvings - noise:
+                if trial.value >= point.value + 1e-4 * gain * 0.5**halvings - point.noise:
                     break
             else:
-                return Maximum(point, steps, gain < 1e3 * noise)
-            inverse = _updated(inverse, trial.theta - point.theta, point.gradient - trial.gradient)
+                return Maximum(point, steps, gain < 1e3 * point.noise)
+            inverse = _updated(
+                inverse,
+                (trial.theta - point.theta) @ free,
+                (point.gradient - trial.gradient) @ free,
+            )
             point = trial
         return Maximum(point, max_steps or _MAX_STEPS, False)
 
@@ -125,6 +134,19 @@ class Likelihood:
         """An upper bound on the negated Hessian."""
         scaled = self._x * np.sqrt(point.curvatures)[:, None]
         return scaled.T @ scaled
+
+
+def _orthonormalize(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Q and the diagonal of R in `x = QR`, with an estimate of the condition number."""
+    factor, failed = linalg.lapack.dpotrf(x.T @ x, lower=True)
+    if not failed:
+        inverse = linalg.lapack.dtrtri(factor, lower=True)[0]
+        condition = np.abs(factor).max() * np.abs(inverse).max()
+        if condition < 30:  # This way is several times faster, but squares the condition number.
+            return x @ inverse.T, factor.diagonal(), condition**2
+    q, r = np.linalg.qr(x)
+    diagonal = np.abs(r.diagonal())
+    return q, diagonal, np.abs(r).max() / diagonal.min() if diagonal.min() > 1e-150 else math.inf
 
 
 def _updated(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
@@ -174,48 +196,119 @@ class ProfileError(ArithmeticError):
         self.better = better
 
 
-def profile(likelihood: Likelihood, best: Point, combination: np.ndarray) -> Profile:
-    """The profile of the coefficient `combination @ theta` around the maximum `best`."""
-    solved = np.linalg.solve(likelihood.curvature(best), combination)
-    variance, estimate = combination @ solved, float(combination @ best.theta)
-    direction, error = solved / variance, math.sqrt(variance)
-    thetas, nodes = {estimate: best.theta}, {estimate: (estimate, 0.0, 0.0)}
+def profiles(likelihood: Likelihood, best: Point, to_user: np.ndarray) -> tuple[Profile, ...]:
+    """The profile of each of the coefficients `to_user @ theta`, around the maximum `best`."""
+    traced = []
+    for combination, axis in zip(to_user, np.linalg.inv(to_user).T, strict=True):
+        tracer = _Tracer(likelihood, best, combination, axis)
+        tracer.walk(-1)
+        tracer.walk(1)
+        tracer.refine()
+        traced.append(Profile(tracer.table(), max(tracer.deviance(0.0), 0.0)))
+    return tuple(traced)
 
-    def visit(value: float) -> tuple[float, float, float]:
-        known = sorted(thetas, key=lambda other: abs(other - value))[:3]
-        guess = sum(
-            thetas[a] * math.prod((value - b) / (a - b) for b in known if b != a) for a in known
-        )
-        is_between = min(thetas) < value < max(thetas)
-        starts = [guess] * is_between + [thetas[known[0]], best.theta, likelihood.start]
-        starts = [start + direction * (value - combination @ start) for start in starts]
-        found = likelihood.maximize(starts, combination[None], _PROFILE_TOLERANCE)
-        deviance = 2 * (best.value - found.point.value)
-        if not found.converged or deviance < -1e-6:
-            raise ProfileError(found.point.theta if deviance < 0 else None)
-        thetas[value] = found.point.theta
-        return value, deviance, -2 * found.point.gradient @ direction
 
-    reach = special.chdtri(1, 1 - MAX_CONFIDENCE)
-    for side in (-1, 1):
-        value, step = estimate, 2.1 * error
-        while nodes[value][1] <= reach:
+class _Tracer:
+    """Fits the other coefficients at chosen values of one, and remembers the results."""
+
+    def __init__(
+        self, likelihood: Likelihood, best: Point, combination: np.ndarray, axis: np.ndarray
+    ) -> None:
+        self._likelihood, self._best, self._combination = likelihood, best, combination
+        self._axis, self._free = axis, linalg.null_space(combination[None])
+        solved = np.linalg.solve(likelihood.curvature(best), combination)
+        self._direction = solved / (combination @ solved)
+        self._error = math.sqrt(combination @ solved)
+        self._estimate = float(combination @ best.theta)
+        self._points = {self._estimate: best}
+
+    def table(self) -> np.ndarray:
+        """The nodes of a `Profile`."""
+        return np.array([self._node(value) for value in sorted(self._points)])
+
+    def walk(self, side: int) -> None:
+        """Steps away from the estimate until the deviance is past every interval's."""
+        value, step = self._estimate, 2.1 * self._error
+        for _ in range(_MAX_STEPS):
+            self._search(value + side * step)
+            if value + side * step not in self._points:  # The information was singular there.
+                step /= 2
+                continue
             value += side * step
-            nodes[value] = visit(value)
-            step *= 1.5 if nodes[value][1] < reach / 5 else 1.0
-    ordered = sorted(nodes)
-    gaps = list(itertools.pairwise(ordered))
-    for _ in range(_MAX_HALVINGS):
-        table, rough = np.array([nodes[value] for value in sorted(nodes)]), []
-        for left, right in gaps:
-            middle = 0.5 * (left + right)
-            predicted = _interpolate(table, int(np.searchsorted(table[:, 0], left)), middle)
-            _, deviance, slope = nodes[middle] = visit(middle)
-            if abs(predicted - deviance) > _INTERPOLATION_ERROR * max(abs(slope) * error, 0.1):
-                rough += [(left, middle), (middle, right)]
-        gaps = rough
-    statistic = nodes[0.0][1] if 0.0 in nodes else visit(0.0)[1]
-    return Profile(np.array([nodes[value] for value in sorted(nodes)]), max(statistic, 0.0))
+            deviance = self._node(value)[1]
+            if deviance > _FURTHEST:
+                return
+            step *= 1.5 if deviance < _FURTHEST / 2 else 1.0
+        raise ProfileError()
+
+    def deviance(self, value: float) -> float:
+        """The deviance at any value."""
+        self._search(value)
+        return self._node(value)[1]
+
+    def _search(self, value: float) -> None:
+        """Visits a new value. Where the profile is no parabola, there may be several maxima."""
+        nearest = self._points[min(self._points, key=lambda known: abs(known - value))].theta
+        self._visit(value, nearest)
+        parabola = ((value - self._estimate) / self._error) ** 2
+        if value not in self._points or abs(self._node(value)[1] - parabola) > 0.2 * parabola:
+            # The second direction changes the scores least, and the third only this coefficient.
+            least = self._combination / np.square(self._combination).sum()
+            for start in (self._best.theta, self._likelihood.start):
+                for direction in (self._direction, least, self._axis):
+                    self._visit(value, start, direction)
+
+    def refine(self) -> None:
+        """Halves each gap between the values until interpolation predicts its middle."""
+        gaps = list(itertools.pairwise(sorted(self._points)))
+        for _ in range(_MAX_HALVINGS):
+            table, rough = self.table(), set()
+            for left, right in gaps:
+                middle, ends = 0.5 * (left + right), (self._points[left], self._points[right])
+                predicted = _interpolate(table, int(np.searchsorted(table[:, 0], left)), middle)
+                self._visit(middle, 0.5 * (ends[0].theta + ends[1].theta))
+                if middle not in self._points or abs(self._node(middle)[1] - predicted) > _JUMP:
+                    for end in ends:  # The two may lie on different local maxima.
+                        self._visit(middle, end.theta)
+                    rough |= self._spread(middle, -1) | self._spread(middle, 1)
+                _, deviance, slope = self._node(middle)
+                allowed = _INTERPOLATION_ERROR * max(abs(slope) * self._error, 0.1)
+                if abs(predicted - deviance) > allowed:
+                    rough.add(middle)
+            gaps = [
+                gap
+                for gap in itertools.pairwise(sorted(self._points))
+                if rough.intersection(gap) and min(self._node(end)[1] for end in gap) <= _FURTHEST
+            ]
+
+    def _spread(self, value: float, side: int) -> set[float]:
+        """Follows the maximum at `value` to one side while it is better, and says where it was."""
+        improved = set()
+        for other in sorted(self._points, reverse=side < 0):
+            if value in self._points and side * (other - value) > 0:
+                before = self._points[other].value
+                self._visit(other, self._points[value].theta)
+                if self._points[other].value < before + 1e-7:
+                    break
+                improved.add(value := other)
+        return improved
+
+    def _visit(self, value: float, start: np.ndarray, direction: np.ndarray | None = None) -> None:
+        """Maximises from `start`, moved along `direction` to the value, and keeps the best."""
+        direction = self._direction if direction is None else direction
+        start = start + direction * (value - self._combination @ start)
+        found = self._likelihood.maximize(start, self._free, _PROFILE_TOLERANCE)
+        if found.point.value > self._best.value + 1e-6:
+            raise ProfileError(found.point.theta)
+        known = self._points.get(value)
+        if found.converged and (known is None or found.point.value > known.value):
+            self._points[value] = found.point
+
+    def _node(self, value: float) -> tuple[float, float, float]:
+        if value not in self._points:
+            raise ProfileError()
+        point = self._points[value]
+        return value, 2 * (self._best.value - point.value), -2 * point.gradient @ self._direction
 
 
 def _interpolate(nodes: np.ndarray, left: int, value: float) -> float:

@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 
-from tflogreg import families
 from tflogreg.families.arrays import Array
-from tflogreg.families.binary import FromTerms
+from tflogreg.families.base import Terms
+from tflogreg.families.binary import FromTerms, Link
 
 
-@families.register("reflected")
 @dataclass(frozen=True)
-class Reflected(FromTerms, families.Link):
+class Reflected(FromTerms, Link):
     """Gives the negative label the probability that `base` gives the positive one at `-z`."""
 
-    base: families.Link
+    base: Link
 
-    def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> families.Terms:
+    def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> Terms:
         value, gradient, curvature = self.base.terms(negative, positive, -z, order)
-        return families.Terms(value, -gradient if order else None, curvature)
+        return Terms(value, -gradient if order else None, curvature)
