@@ -101,8 +101,8 @@ def _calibration(confidence: np.ndarray | None, is_right: np.ndarray) -> Iterabl
     if abs(stated - right) > margin:
         answer = f"The model is {'over' if stated > right else 'under'}confident."
     text = page.paragraph(
-        f"On the test rows, the best model gives its answers a mean probability of {stated:.1%}, and "
-        f"{right:.1%} of them are right."
+        f"On the test rows, the best model gives its answers a mean probability of "
+        f"{stated:.1%}, and {right:.1%} of them are right."
     ) + page.paragraph(
         "Each point is a group of test rows with similar probabilities, and its bar is a 95% "
         "interval. Points below the dashed line are overconfident.",
