@@ -9,7 +9,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 
 from tflogreg.estimators import (
     LinearDiscriminantAnalysis,
@@ -88,12 +88,24 @@ def test_spellings_of_one_model_agree():
         fit("~ age + educ", y="y"),
         fit("y ~ age + educ", y=FAIR.y.to_numpy()),
         fit("I(affairs > 0) ~ age + educ"),
+        fit("I(affairs > 0) ~ .", FAIR[["age", "affairs", "educ"]]),
         fit("had.affair ~ `age (years)` + scale", odd),
         fit("had.affair ~ I(`age (years)`) + I(scale)", odd),
         fit("had.affair ~ Q('age (years)') + Q('scale')", odd),
     ]
     for fitted in fits:
         np.testing.assert_allclose(fitted.coef_, expected)
+
+
+@pytest.mark.parametrize("quoted", ["Q('class')", "`the class`"])
+def test_a_quoted_name_works_inside_transforms(quoted):
+    frame = FAIR.assign(**dict.fromkeys(["class", "the class"], FAIR.religious))
+    for template in ("y ~ C({}) * age", "y ~ bs({}, df=3)"):
+        found, expected = (fit(template.format(name), frame) for name in (quoted, "religious"))
+        np.testing.assert_allclose(
+            found.predict_proba(frame[:2]), expected.predict_proba(frame[:2])
+        )
+        np.testing.assert_allclose(found.marginal_effects(frame), expected.marginal_effects(frame))
 
 
 def test_the_left_side_can_order_the_outcome():
@@ -168,6 +180,11 @@ def test_searches_work_with_and_without_y():
         LogisticRegression(), FAIR[["age", "faith"]], FAIR.y, scoring="roc_auc", cv=2
     )
     np.testing.assert_allclose(scores, expected)
+    named = FAIR.assign(y=np.where(FAIR.y, "yes", "no"))
+    np.testing.assert_allclose(
+        cross_val_predict(estimator, named, named.y, cv=2, method="predict_proba"),
+        cross_val_predict(estimator, FAIR, FAIR.y, cv=2, method="predict_proba"),
+    )
     shuffled = FAIR.sample(frac=1, random_state=0)
     assert GridSearchCV(estimator, {"l2": [0, 1]}, cv=2).fit(shuffled).best_score_ > 0.6
 
@@ -218,6 +235,7 @@ def test_y_must_agree_with_the_left_side():
         ("age", {"age": "old"}, "'age' must hold numbers"),
         ("bs(age, df=4)", {"age": 99}, r"bs\(age"),
         ("I(age - age.mean())", {}, r"depends on the others.*center"),
+        ("I(age / age.max())", {}, r"depends on the others"),
         ("C(age > age.median())", {}, r"depends on the others"),
     ],
 )

@@ -102,8 +102,9 @@ def test_one_vs_one_is_the_same_under_any_renaming():
 
 def test_probabilities_that_round_to_a_tie_still_favour_the_predicted_class():
     fitted = LogisticRegression(multiclass="ovr").fit(WINE, CULTIVAR)
-    far = 1e3 * np.random.default_rng(0).normal(size=(200, 13))
+    far = 1e3 * np.random.default_rng(0).normal(size=(2000, 13))
     np.testing.assert_array_equal(fitted.predict_proba(far).argmax(1), fitted.predict(far))
+    np.testing.assert_array_equal(fitted.decision_function(far).argmax(1), fitted.predict(far))
 
 
 def test_log_probabilities_do_not_round():

@@ -20,7 +20,7 @@ from tflogreg.estimators.training import Features, TrainingData
 if TYPE_CHECKING:
     import keras
 
-_BLOCK_SCORES = 2**15  # Predictions are made on blocks of rows whose scores stay in the cache.
+_BLOCK_SCORES = 2**16  # Predictions are made on blocks of rows whose scores stay in the cache.
 _BLOCK_FEATURES = 2**21  # This bounds the copy that a block of another dtype needs.
 _SHORT_ROW = 24
 _ROWS_FOR_SIZES = 8
@@ -181,7 +181,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return inputs.read(self, self._features, X, offset)
 
     def _labels(self, rows: inputs.Inputs) -> np.ndarray:
-        indices = self._map_scores(self.family_.classes, rows)
+        indices = self._map_scores(functools.partial(_classes, self.family_), rows)
         if self.family_.multilabel:
             return indices.astype(self._label_dtype)
         return self.classes_.take(indices)
@@ -285,6 +285,15 @@ class Probabilistic(LinearClassifier):
         """The logarithms of the probabilities, which stay exact where those round to 0 or 1."""
         rows = self._inputs(X, offset)
         return rows.aligned(self._map_scores(self.family_.log_probabilities, rows))
+
+
+def _classes(family: families.Family, scores: np.ndarray) -> np.ndarray:
+    """The predicted classes. `argmax` goes a row at a time, which is slow for many short rows."""
+    if family.multilabel or not 1 < scores.shape[1] <= _SHORT_ROW or len(scores) < 1000:
+        return family.classes(scores)
+    by_class = family.decision_values(scores).T
+    countdown = np.arange(len(by_class) - 1, -1, -1, dtype=np.int8)[:, None]
+    return len(by_class) - 1 - ((by_class == by_class.max(0)) * countdown).max(0)
 
 
 def _probabilities(family: families.Family, scores: np.ndarray) -> np.ndarray:

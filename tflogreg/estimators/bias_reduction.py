@@ -8,7 +8,7 @@ from tflogreg import families, solvers
 from tflogreg.estimators import evidence
 from tflogreg.estimators.coding import check_finite
 from tflogreg.estimators.training import TrainingData
-from tflogreg.solvers import firth, information
+from tflogreg.solvers import firth, information, profiles
 
 MAX_WORK = 2e10
 """The most rows × coefficients³. The profiles take about a minute at this limit."""
@@ -37,7 +37,7 @@ def fit(
     offset = np.zeros(len(x)) if rows.offset is None else rows.offset
     likelihood = firth.Likelihood(x, successes, weights - successes, offset)
     to_user = matrix.to_user @ likelihood.to_design
-    best, profiles = _maximize(likelihood, to_user, max_iter)
+    best, traced = _maximize(likelihood, to_user, max_iter)
     coefficients = data.event_sign * to_user @ best.point.theta
     kernel = coefficients[int(data.intercept) :, None]
     bias = coefficients[:1] if data.intercept else np.zeros(1)
@@ -50,18 +50,18 @@ def fit(
     result = solvers.Fit(
         kernel, bias, solvers.Solution(best.converged, objective, best.steps, message)
     )
-    if profiles is None:
+    if traced is None:
         return result, "Its profile likelihoods couldn't be traced. Clip or drop extreme values."
     found = evidence.gather(data, families.Logit(), names, result)
     if isinstance(found, str):
         return result, found
     statistic = _statistic(likelihood, best.point, x, found.information.spans_constant)
-    return result, dataclasses.replace(found, profiles=profiles, penalized_statistic=statistic)
+    return result, dataclasses.replace(found, profiles=traced, penalized_statistic=statistic)
 
 
 def _maximize(
     likelihood: firth.Likelihood, to_user: np.ndarray, max_iter: int | None
-) -> tuple[firth.Maximum, tuple[firth.Profile, ...] | None]:
+) -> tuple[firth.Maximum, tuple[profiles.Profile, ...] | None]:
     """The maximum and its profiles, which can lead to a higher one: the penalty isn't concave."""
     start = likelihood.start
     for _ in range(_MAX_RESTARTS):
@@ -69,8 +69,8 @@ def _maximize(
         if not best.converged:
             break
         try:
-            return best, firth.profiles(likelihood, best.point, to_user)
-        except firth.ProfileError as error:
+            return best, profiles.trace(likelihood, best.point, to_user)
+        except profiles.ProfileError as error:
             if error.better is None:
                 break
             start = error.better

@@ -11,11 +11,13 @@ from scipy import optimize, special
 from tflogreg import families, solvers
 from tflogreg.estimators.tables import abridged
 from tflogreg.estimators.training import TrainingData
-from tflogreg.solvers import firth, information
+from tflogreg.solvers import information
+from tflogreg.solvers.profiles import Profile
 
 MAX_COEFFICIENTS = 2000
 """Beyond this, the information matrix would cost every unpenalised fit more than the fit does."""
 
+_BLOCK_ROWS = 4096
 _WEIGHTINGS = ("frequency", "sampling")
 
 
@@ -52,7 +54,7 @@ class Evidence:
     num_trials: float | None = None
     num_clusters: int | None = None
     num_missing: int = 0
-    profiles: tuple[firth.Profile, ...] | None = None
+    profiles: tuple[Profile, ...] | None = None
     penalized_statistic: float | None = None
 
     def weighting(self, weights: Any) -> str | None:
@@ -137,7 +139,7 @@ def gather(
     else:
         family = families.Softmax(num_classes, 0)
         coefficients = coefficients[data.order[1:]] - coefficients[data.order[0]]
-    scores = data.x @ coefficients[:, 1:].T + coefficients[:, 0]
+    scores = _scores(data.x, coefficients)
     if data.offset is not None:
         scores += data.offset[:, None]
     weights, trials = data.sample_weight, np.ones(1) if data.trials is None else data.trials
@@ -172,6 +174,15 @@ def gather(
     )
 
 
+def _scores(x: Any, coefficients: np.ndarray) -> np.ndarray:
+    """The scores in float64. Features of another dtype are converted a block at a time."""
+    size = x.shape[0] if x.dtype == np.float64 else _BLOCK_ROWS
+    blocks = [
+        x[start : start + size] @ coefficients[:, 1:].T for start in range(0, x.shape[0], size)
+    ]
+    return np.concatenate(blocks) + coefficients[:, 0]
+
+
 def _null_log_likelihood(
     data: TrainingData,
     family: families.Family,
@@ -179,7 +190,7 @@ def _null_log_likelihood(
     weights: np.ndarray,
     constant: bool,
 ) -> float:
-    """That of the model that keeps only the offset and, if the fit has a constant, an intercept."""
+    """That of the model with only the offset and, if the fit has a constant, an intercept."""
     if constant and data.offset is None:
         if data.trials is None:
             counts = np.bincount(labels, weights)

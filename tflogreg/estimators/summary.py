@@ -11,7 +11,7 @@ from scipy import special
 
 from tflogreg import families
 from tflogreg.estimators.evidence import Evidence, check_confidence
-from tflogreg.solvers import firth
+from tflogreg.solvers.profiles import MAX_CONFIDENCE, Profile
 
 _ODDS_RATIOS = {"odds_ratio": "coef", "odds_ratio_low": "ci_low", "odds_ratio_high": "ci_high"}
 
@@ -237,12 +237,12 @@ def _position(evidence: Evidence, reference_class: Any) -> int:
 
 
 def _from_profiles(
-    profiles: tuple[firth.Profile, ...], coef: np.ndarray, confidence: float, sign: float
+    profiles: tuple[Profile, ...], coef: np.ndarray, confidence: float, sign: float
 ) -> dict[str, np.ndarray]:
     """The columns of the penalised likelihood-ratio test and interval."""
-    if confidence > firth.MAX_CONFIDENCE:
+    if confidence > MAX_CONFIDENCE:
         raise ValueError(
-            f"With firth=True, `confidence` must be at most {firth.MAX_CONFIDENCE}. "
+            f"With firth=True, `confidence` must be at most {MAX_CONFIDENCE}. "
             f"Received: {confidence=}"
         )
     statistics = np.array([profile.statistic for profile in profiles])

@@ -68,6 +68,8 @@ class Column(NamedTuple):
         """The values as an array of numbers, with NaN where one is missing."""
         if self.kind == "number":
             return _floats(self.values) if self.values.dtype == object else self.values
+        if self.kind == "category" and self.values.categories.dtype.kind in "biuf":
+            return read_column(self.name, np.asarray(self.values)).numbers()
         if self.missing().all():
             return np.full(len(self.values), np.nan)
         if self.kind != "other":  # These errors say more.
@@ -101,7 +103,7 @@ class Column(NamedTuple):
             return shares[matches].sum() > 0.5 or 2 * matches.sum() > len(levels)
 
         if mostly(_DATE):
-            raise _date_error(self.name, levels[0], as_category)
+            raise _date_error(self.name, levels[0], f"{as_category} ")
         if mostly(_NUMBER):
             odd = [level for level in levels if not _is_float(level)]
             odd.sort(key=lambda level: bool(_NUMBER.fullmatch(level)))
@@ -232,7 +234,7 @@ def read_column(name: Hashable, values: Any) -> Column:
 def _to_pandas(native: Any) -> pd.Series:
     """A polars or Arrow column. polars's own conversion would need Arrow to be installed."""
     if _is_arrow(native):
-        return native.to_pandas(integer_object_nulls=True)
+        return native.to_pandas(integer_object_nulls=True, date_as_object=False)
     series = nw.from_native(native, series_only=True)
     # A polars `Categorical` has no order of its own, unlike an `Enum`.
     if series.dtype == nw.Enum or series.dtype == nw.Categorical:
@@ -266,7 +268,7 @@ def _is_float(text: str) -> bool:
 def _date_error(name: Hashable, example: Any, other_fix: str = "") -> ValueError:
     return ValueError(
         f"Column {name!r} holds dates or times, which have no single coding. Turn it into numbers, "
-        f"such as the days since a start, or drop it. {other_fix} Received: {str(example)!r}"
+        f"such as the days since a start, or drop it. {other_fix}Received: {str(example)!r}"
     )
 
 

@@ -150,7 +150,12 @@ def as_matrix(x: Any) -> Any:
     """An array or sparse matrix of numbers, as a dense or CSR matrix. It may hold NaN."""
     if type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype.kind in "fiub":
         return x
-    x = check_array(x, accept_sparse="csr", ensure_all_finite=False, input_name="X")
+    try:
+        x = check_array(x, accept_sparse="csr", ensure_all_finite=False, input_name="X")
+    except ValueError as error:
+        if "string" in str(error):
+            error.add_note("To have text coded as levels, pass `X` as a data frame.")
+        raise
     # A list with `None` in it passes that check as an array of objects.
     return x.astype(np.float64) if x.dtype == object else x
 
@@ -231,7 +236,7 @@ def _read_formula(
     estimator: Any, table: Table, named: dict[str, str], per_row: dict[str, Column]
 ) -> tuple[Any, Any, np.ndarray | None, int]:
     """The features, their coding, their rows and the number left out. It adds `y` to `per_row`."""
-    from tflogreg.estimators import formulas
+    from tflogreg.estimators import formula_coding, formulas  # These import formulaic.
 
     text = estimator.formula
     if not isinstance(text, str):
@@ -258,17 +263,21 @@ def _read_formula(
     rows = _counted_rows(per_row, is_complete)
     num_rows = table.num_rows if rows is None else len(rows)
     columns = [column.take(rows) for column in columns]
-    coding, x = formulas.FormulaCoding.learn(formula, terms, columns, num_rows, "trials" in per_row)
+    coding, x = formula_coding.FormulaCoding.learn(
+        formula, terms, columns, num_rows, "trials" in per_row
+    )
     check_finite(x, coding.names, rows)
     return x, coding, rows, int((~is_complete).sum())
 
 
 def _agreed(outcome: Column, y: Column | None) -> Column:
-    """The formula's outcome. Searches and pipelines pass it as `y` too, for their scorers."""
+    """The formula's outcome. Searches pass it as `y` too, and `cross_val_predict` as indices."""
     if y is not None:
         known = ~outcome.missing()
-        ours, theirs = (np.asarray(c.take(known).values, object) for c in (outcome, y))
-        if ours.shape != theirs.shape or pd.isna(theirs).any() or (ours != theirs).any():
+        ours, theirs = (np.asarray(column.take(known).values) for column in (outcome, y))
+        if theirs.dtype.kind == "i":
+            ours, theirs = (pd.factorize(v.ravel(), sort=True)[0] for v in (ours, theirs))
+        if pd.isna(theirs).any() or not np.array_equal(ours.astype(object), theirs.astype(object)):
             raise ValueError(
                 f"`y` differs from the formula's outcome, {outcome.name!r}. Leave `y` out, or "
                 "leave the left side out of the formula."

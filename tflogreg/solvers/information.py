@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from tflogreg.families import Terms
 
@@ -91,7 +91,7 @@ class Information:
 
     def covariance(self, products: np.ndarray | None = None) -> np.ndarray:
         """The covariance in centred coordinates: the sandwich around `products`, if given."""
-        inverse = linalg.cho_solve(linalg.cho_factor(self.hessian), np.eye(len(self.hessian)))
+        inverse = _inverse(self.hessian)
         return inverse if products is None else inverse @ products @ inverse
 
 
@@ -178,7 +178,7 @@ def _spans_constant(matrix: Centered, hessian: np.ndarray, weights: np.ndarray) 
     """Whether weighted least squares on the columns reproduces a column of ones."""
     gram = hessian[: matrix.width, : matrix.width]
     sums = sum(weights[rows] @ block for rows, block in matrix.blocks())
-    coefficients = linalg.cho_solve(linalg.cho_factor(gram), sums)
+    coefficients = _inverse(gram) @ sums
     residuals = np.concatenate([block @ coefficients - 1 for _, block in matrix.blocks()])
     return bool(weights @ residuals**2 < 1e-16 * weights.sum())
 
@@ -188,6 +188,13 @@ def _constant_column(x: Any) -> tuple[int, float] | None:
     lowest, highest = (_dense(bound).ravel() for bound in (x.min(0), x.max(0)))
     found = np.flatnonzero((lowest == highest) & (lowest != 0))
     return (int(found[0]), float(lowest[found[0]])) if len(found) else None
+
+
+def _inverse(matrix: np.ndarray) -> np.ndarray:
+    """That of a positive definite matrix. SciPy's BLAS threads would compete with NumPy's."""
+    spreads = np.sqrt(matrix.diagonal())
+    root = np.linalg.inv(np.linalg.cholesky(matrix / spreads / spreads[:, None])) / spreads
+    return root.T @ root
 
 
 def _scale_rows(block: Any, factors: np.ndarray) -> Any:
