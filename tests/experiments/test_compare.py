@@ -126,6 +126,9 @@ def test_timestamps_are_not_rounded(tmp_path, dtype):
     result = compare(data, "softmax", out=tmp_path, progress=False)
     assert result.table.test_accuracy[0] >= 0.99
     assert saved_accuracy(tmp_path, "best", data) == result.table.test_accuracy[0]
+    if dtype == np.float64:
+        scores = keras.models.load_model(tmp_path / "best.keras").predict(data.x_test, verbose=0)
+        assert np.mean((scores[:, 0] > 0) == data.y_test) == result.table.test_accuracy[0]
 
 
 def test_a_model_past_its_limit_is_left_out_unless_it_was_asked_for():

@@ -48,7 +48,7 @@ def test_a_keras_file_sets_the_size_and_is_saved_inside_the_model(photos, tmp_pa
     assert result.table.test_accuracy[0] == 1
     path.unlink()
     model = keras.models.load_model(tmp_path / "run" / "best.keras")
-    assert len(model.trainable_weights) == 2
+    assert len(model.trainable_variables) == 2
     assert (models.predict_classes(model, result.data.x_test) == result.data.y_test).all()
     experiments.predict(tmp_path / "run", photos / "red", stream := io.StringIO(), progress=False)
     assert set(pd.read_csv(io.StringIO(stream.getvalue()))["class"]) == {"red"}
@@ -116,3 +116,6 @@ def test_a_presets_features_equal_those_computed_by_hand(tmp_path, name):
         expected, tolerance = network(x).numpy().mean(axis=(1, 2)), 0.03
     error = np.linalg.norm(extraction.features.x_test - expected) / np.linalg.norm(expected)
     assert error < tolerance
+
+    experiments.compare(extraction.data, "lda", features=f"hf://{name}", out=tmp_path / "run")
+    assert len(keras.models.load_model(tmp_path / "run" / "best.keras").trainable_variables) == 2

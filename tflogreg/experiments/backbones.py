@@ -5,6 +5,7 @@ import math
 import keras
 import numpy as np
 
+from tflogreg import layers
 from tflogreg.datasets import Data
 from tflogreg.datasets.data import image_shape_of
 from tflogreg.datasets.sizing import Size, Sizing, described
@@ -13,7 +14,7 @@ _DEFAULT_SIZE = (224, 224)  # For a backbone that takes images of any size.
 
 
 class Backbone:
-    """A frozen Keras model with one input and one output.
+    """A Keras model with one input and one output.
 
     Args:
         name: what to call it in messages.
@@ -30,7 +31,6 @@ class Backbone:
                 f"{name} must be a built Functional or Sequential model with one input and one "
                 f"output. Received: {len(inputs)} inputs and {len(outputs)} outputs."
             )
-        model.trainable = False
         self._model, self._name, self._crop, self._needs_bytes = model, name, crop, needs_bytes
         self._row_shape = tuple(inputs[0].shape[1:])
         self._image_shape = image_shape_of(self._row_shape)
@@ -43,8 +43,8 @@ class Backbone:
         own = (height, width) if height and width else None
         return Sizing(requested, own, _DEFAULT_SIZE, channels=channels, crop=self._crop)
 
-    def on(self, data: Data) -> tuple[keras.Model, list[str]]:
-        """A model from `data`'s rows to feature vectors, and notes on how it adapts the rows."""
+    def on(self, data: Data) -> tuple[keras.Layer, list[str]]:
+        """A layer from `data`'s rows to feature vectors, and notes on how it adapts the rows."""
         notes: list[str] = []
         rows = x = keras.Input(data.input_shape, dtype="float32")
         if self._needs_bytes and isinstance(data.x_train, np.ndarray):
@@ -62,7 +62,8 @@ class Backbone:
             )
         structure = getattr(self._model, "input", None)
         features = self._model(dict.fromkeys(structure, x) if isinstance(structure, dict) else x)
-        return keras.Model(rows, _pooled(keras.tree.flatten(features)[0])), notes
+        model = keras.Model(rows, _pooled(keras.tree.flatten(features)[0]))
+        return layers.Frozen(model, dtype="float32"), notes
 
     def _on_byte_scale(
         self, x: keras.KerasTensor, rows: np.ndarray, notes: list[str]

@@ -5,12 +5,14 @@ from tflogreg.layers.endpoints import (
     SoftmaxCrossEntropy,
     SparseSoftmaxCrossEntropy,
 )
+from tflogreg.layers.frozen import Frozen
 from tflogreg.layers.head import LinearHead, Probabilities, Votes
 from tflogreg.layers.metadata import Metadata
 from tflogreg.layers.patches import PatchFeatures
 from tflogreg.layers.standardize import Standardize
 
 __all__ = [
+    "Frozen",
     "LinearHead",
     "Metadata",
     "PatchFeatures",
