@@ -15,13 +15,9 @@ PACKAGE = Path(tflogreg.__file__).parent
 # What each part may import, besides whatever those may import in turn.
 IMPORTS = {
     "arguments": [],
-    "checks": ["arguments"],
-    "shapes": ["checks"],
-    "families": ["shapes"],
-    "labels": ["families"],
-    "kernels": ["labels"],
-    "reduction": ["kernels"],
-    "nn": ["reduction"],
+    "families": ["arguments"],
+    "kernels": ["families"],
+    "nn": ["kernels"],
     "losses": ["nn"],
     "layers": ["losses"],
     "metrics": ["layers"],

@@ -1,20 +1,55 @@
-"""Metrics of scores."""
+"""Drop-in versions of the cross-entropy metrics of `keras.metrics`, and a family's accuracy.
+
+Every other name is `keras.metrics`'s own.
+"""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tflogreg import families
-from tflogreg.kernels import columns as label_columns
-from tflogreg.layers.head import widened
+from tflogreg import families, losses
+from tflogreg.kernels import columns, internals
+from tflogreg.kernels.base import compute_dtype, widened
+from tflogreg.losses import (
+    binary_crossentropy,
+    binary_focal_crossentropy,
+    categorical_crossentropy,
+    categorical_focal_crossentropy,
+    categorical_hinge,
+    hinge,
+    kl_divergence,
+    sparse_categorical_crossentropy,
+    squared_hinge,
+)
+from tflogreg.losses.base import Loss
+from tflogreg.nn import conversion, mirroring
+
+__all__ = [
+    "Accuracy",
+    "BinaryCrossentropy",
+    "CategoricalCrossentropy",
+    "SparseCategoricalCrossentropy",
+    "binary_crossentropy",
+    "binary_focal_crossentropy",
+    "categorical_crossentropy",
+    "categorical_focal_crossentropy",
+    "categorical_hinge",
+    "get",
+    "hinge",
+    "kl_divergence",
+    "sparse_categorical_crossentropy",
+    "squared_hinge",
+]
+__all__ += mirroring.passed_names(keras.metrics, __all__)
 
 
 @keras.saving.register_keras_serializable("tflogreg")
-class Accuracy(keras.metrics.MeanMetricWrapper):
+class Accuracy(keras.metrics.Accuracy):
     """How often a family's predicted class is the labelled one; for multi-label, label by label.
 
-    Keras's `"accuracy"` cuts a single output at 0.5, which is wrong for a score.
+    Keras's `"accuracy"` cuts a single output at 0.5, which is wrong for a score. With no family
+    this is `keras.metrics.Accuracy`, and takes its arguments.
 
     >>> accuracy = Accuracy(families.TwoClass(families.Logit()))
     >>> float(accuracy(tf.constant([1, 1, 0]), tf.constant([[0.2], [3.0], [-1.0]])))
@@ -22,31 +57,147 @@ class Accuracy(keras.metrics.MeanMetricWrapper):
     """
 
     def __init__(
-        self,
-        family: families.Family,
-        labels: str = "integer",
-        name: str = "accuracy",
-        dtype: Any = None,
+        self, family: Any = None, labels: Any = "integer", name: str = "accuracy", dtype: Any = None
     ) -> None:
-        super().__init__(self._matches, name=name, dtype=dtype)
-        self.family = family
+        if isinstance(family, str):  # Keras's first two arguments are the name and the dtype.
+            family, labels, name, dtype = (
+                None,
+                "integer",
+                family,
+                dtype if labels == "integer" else labels,
+            )
+        super().__init__(name=name, dtype=dtype)
+        self.family = family if family is None else families.checked(family)
         self.labels = labels
-        self._direction = "up"  # Read by callbacks such as EarlyStopping.
 
-    def _matches(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+    @conversion.entry_point
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        if self.family is None:
+            return super().update_state(y_true, y_pred, sample_weight)
         scores = widened(y_pred)
-        labels, _ = label_columns.decode(self.family, self.labels, y_true, scores)
+        labels, _ = columns.decode(self.family, self.labels, y_true, scores)
         predicted = self.family.classes(scores)
-        if isinstance(self.family, families.MultiLabel):
-            return tf.reduce_mean(tf.cast(tf.equal(labels > 0.5, predicted > 0), self.dtype), -1)
-        if labels.dtype.is_floating:
-            labels = tf.argmax(labels, -1)
-        return tf.cast(tf.equal(tf.cast(labels, tf.int32), predicted), self.dtype)
+        if self.family.multilabel:
+            matches = tf.reduce_mean(tf.cast(tf.equal(labels > 0.5, predicted > 0), self.dtype), -1)
+        else:
+            labels = tf.argmax(labels, -1) if labels.dtype.is_floating else labels
+            matches = tf.cast(tf.equal(tf.cast(labels, tf.int32), predicted), self.dtype)
+        weights = _weights(matches.shape.rank, sample_weight, internals.mask_of(y_pred), self.dtype)
+        return keras.metrics.Mean.update_state(self, matches, weights)
 
     def get_config(self) -> dict[str, Any]:
+        if self.family is None:
+            return super().get_config()
         family = families.to_config(self.family)
-        return {"family": family, "labels": self.labels, "name": self.name, "dtype": self.dtype}
+        return {**super().get_config(), "family": family, "labels": self.labels}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Accuracy":
-        return cls(**{**config, "family": families.from_config(config["family"])})
+        if "family" in config:
+            config = {**config, "family": families.from_config(config["family"])}
+        return cls(**config)
+
+
+def _weights(rank: int, sample_weight: Any, mask: Any, dtype: Any) -> tf.Tensor | None:
+    """The weights times the mask, for values of this rank. A metric aligns their first axes."""
+    product = None
+    for factor in (sample_weight, mask):
+        if factor is not None:
+            factor = tf.cast(tf.convert_to_tensor(factor, dtype_hint=dtype), dtype)
+            if factor.shape.rank == rank + 1 and factor.shape[-1] == 1:
+                factor = factor[..., 0]
+            factor = factor[(..., *[None] * (rank - factor.shape.rank))]
+            product = factor if product is None else product * factor
+    return product
+
+
+class _MeanLoss(keras.metrics.Mean):
+    """The mean of a loss over the entries that have weight, and aren't masked or ignored."""
+
+    def __init__(self, loss: type[Loss], name: str, dtype: Any, **options: Any) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self._loss, self._options = loss(**options), tuple(options)
+        for option, value in options.items():
+            setattr(self, option, value)
+        internals.set_direction(self, "down")
+
+    @conversion.entry_point
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        if isinstance(y_pred, tf.RaggedTensor):
+            raise ValueError("A metric can't take ragged predictions: pass their `flat_values`.")
+        dtype, y_pred = tf.as_dtype(self.dtype), conversion.as_tensor(y_pred, "y_pred")
+        weights = _weights(max(y_pred.shape.rank - 1, 1), sample_weight, None, dtype)
+        values, weights = self._loss.weighed(y_true, y_pred, weights, compute_dtype(dtype))
+        # As in Keras, a sample counts by the mean of its weights, however many entries it has.
+        per_sample = tf.cast(tf.reduce_prod(tf.shape(values)[1:]), weights.dtype)
+        total = tf.reduce_sum(weights)
+        mean = tf.math.divide_no_nan(tf.reduce_sum(values), total)
+        return super().update_state(mean[None], tf.math.divide_no_nan(total, per_sample)[None])
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **{name: getattr(self, name) for name in self._options}}
+
+
+@keras.saving.register_keras_serializable("tflogreg", "BinaryCrossentropyMetric")
+class BinaryCrossentropy(_MeanLoss):
+    """`keras.metrics.BinaryCrossentropy`, with the values of `losses.BinaryCrossentropy`."""
+
+    def __init__(
+        self,
+        name: str = "binary_crossentropy",
+        dtype: Any = None,
+        from_logits: bool = False,
+        label_smoothing: float = 0,
+    ) -> None:
+        options = {"from_logits": from_logits, "label_smoothing": label_smoothing}
+        super().__init__(losses.BinaryCrossentropy, name, dtype, **options)
+
+
+@keras.saving.register_keras_serializable("tflogreg", "CategoricalCrossentropyMetric")
+class CategoricalCrossentropy(_MeanLoss):
+    """`keras.metrics.CategoricalCrossentropy`, with the values of the loss of that name.
+
+    >>> metric = CategoricalCrossentropy(from_logits=True)
+    >>> round(float(metric([[1, 0, 0]], [[2.0, -float("inf"), 0.5]])), 4)
+    0.2014
+    """
+
+    def __init__(
+        self,
+        name: str = "categorical_crossentropy",
+        dtype: Any = None,
+        from_logits: bool = False,
+        label_smoothing: float = 0,
+        axis: int = -1,
+    ) -> None:
+        options = {"from_logits": from_logits, "label_smoothing": label_smoothing, "axis": axis}
+        super().__init__(losses.CategoricalCrossentropy, name, dtype, **options)
+
+
+@keras.saving.register_keras_serializable("tflogreg", "SparseCategoricalCrossentropyMetric")
+class SparseCategoricalCrossentropy(_MeanLoss):
+    """`keras.metrics.SparseCategoricalCrossentropy`, with the values of the loss of that name."""
+
+    def __init__(
+        self,
+        name: str = "sparse_categorical_crossentropy",
+        dtype: Any = None,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        axis: int = -1,
+    ) -> None:
+        options = {"from_logits": from_logits, "ignore_class": ignore_class, "axis": axis}
+        super().__init__(losses.SparseCategoricalCrossentropy, name, dtype, **options)
+
+
+def get(identifier: Any) -> Any:
+    """`keras.metrics.get`, which for a name or a config gives our metric where we have one."""
+    return mirroring.get(keras.metrics, globals(), identifier)
+
+
+def __getattr__(name: str) -> Any:
+    return mirroring.passed_through(keras.metrics, __name__, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

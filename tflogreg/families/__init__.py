@@ -6,10 +6,11 @@ imports no TensorFlow.
 
 from tflogreg.families import labels, predictions
 from tflogreg.families.arrays import namespace
-from tflogreg.families.base import Family, Terms
+from tflogreg.families.base import Family, Terms, checked
 from tflogreg.families.binary import BinaryLoss, Link, Logit
 from tflogreg.families.coded import CodedFamily, MultiLabel, OneVsOne, OneVsRest, TwoClass
 from tflogreg.families.config import LINKS, MARGINS, from_config, name_of, register, to_config
+from tflogreg.families.focal import Focal
 from tflogreg.families.hinge import Hinge, MarginLoss, MulticlassHinge, SquaredHinge
 from tflogreg.families.links import Cloglog, Probit
 from tflogreg.families.options import logistic_family, svm_family
@@ -23,6 +24,7 @@ __all__ = [
     "Cloglog",
     "CodedFamily",
     "Family",
+    "Focal",
     "Hinge",
     "Link",
     "Logit",
@@ -37,6 +39,7 @@ __all__ = [
     "SquaredHinge",
     "Terms",
     "TwoClass",
+    "checked",
     "from_config",
     "labels",
     "logistic_family",

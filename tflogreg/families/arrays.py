@@ -108,6 +108,16 @@ class NumPyArrays:
         return x.shape[-1]
 
     @staticmethod
+    def squeeze(x: Array) -> Array:
+        """Rows of length 1 without their axis."""
+        return x[..., 0]
+
+    @staticmethod
+    def as_column(x: Array) -> Array:
+        """One value a row, shaped to broadcast against the rows."""
+        return x[..., None]
+
+    @staticmethod
     def row_sum(x: Array) -> Array:
         """The sum of each row."""
         if x.shape[-1] == 1:

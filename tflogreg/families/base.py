@@ -146,3 +146,20 @@ class Family(Frozen, ABC):
     def classes(self, scores: Array) -> Array:
         """The predicted class of each row."""
         return namespace(scores).argmax(self.decision_values(scores))
+
+
+def checked(family: Any) -> Family:
+    """`family`, if it is a family that can be the key of a cache."""
+    if not isinstance(family, Family):
+        raise TypeError(
+            "`family` must be one of `tflogreg.families`, such as `Softmax(10)` or "
+            f"`TwoClass(Logit())`. Received: family={family!r}"
+        )
+    try:
+        hash(family)
+    except TypeError as error:
+        raise TypeError(
+            "A family and its loss must be hashable. Declare each with `@dataclass(frozen=True)`, "
+            f"and give it fields that are numbers, strings or sequences. Received: {family!r}"
+        ) from error
+    return family

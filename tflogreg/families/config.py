@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from tflogreg.families.base import Family
 from tflogreg.families.binary import BinaryLoss, Link, Logit
 from tflogreg.families.coded import MultiLabel, OneVsOne, OneVsRest, TwoClass
+from tflogreg.families.focal import Focal
 from tflogreg.families.hinge import Hinge, MarginLoss, MulticlassHinge, SquaredHinge
 from tflogreg.families.links import Cloglog, Probit
 from tflogreg.families.reflected import Reflected
@@ -24,6 +25,7 @@ _CLASSES: dict[str, type] = {
     **LINKS,
     **MARGINS,
     "reflected": Reflected,
+    "focal": Focal,
     "softmax": Softmax,
     "two_class": TwoClass,
     "multi_label": MultiLabel,

@@ -88,6 +88,21 @@ class SquaredHinge(MarginLoss):
         return Terms(missing * missing, 2.0 * missing, curvature)
 
 
+@quiet
+def categorical_hinge_terms(labels: Array, scores: Array, order: int) -> Terms:
+    """The terms of `max(0, 1 + max((1 - y)·z) - Σ y·z)`, as Keras defines it for one-hot `y`."""
+    xp = namespace(scores)
+    rivals = xp.multiply_no_nan(scores, 1.0 - labels)
+    rival = xp.row_max(rivals)
+    shortfall = 1.0 + rival - xp.row_sum(xp.multiply_no_nan(scores, labels))
+    value, slope, _ = Hinge().of_shortfall(shortfall, order)
+    if order == 0:
+        return Terms(xp.squeeze(value))
+    is_rival = xp.astype(xp.equal(rivals, rival), scores.dtype)  # Tied rivals share the gradient.
+    gradient = slope * (is_rival / xp.row_sum(is_rival) * (1.0 - labels) - labels)
+    return Terms(xp.squeeze(value), gradient)
+
+
 @dataclass(frozen=True)
 class MulticlassHinge(Family):
     """`Σ_{j≠y} L₊(z_y - z_j)`, which for the hinge is `Σ_{j≠y} max(0, z_j - z_y + 1)`."""

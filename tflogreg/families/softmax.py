@@ -15,6 +15,8 @@ from tflogreg.families.base import Family, Terms
 # Subnormal numbers may be flushed to 0, but many of them can add up to a normal number. They are
 # multiplied by this power of 2 while they are summed.
 _LIFT = 2.0**60
+# Labels whose sum is nearer to 0 than this aren't divided by it.
+_SMALLEST_TOTAL = 1e-10
 
 
 def _peak(scores: Array) -> Array:
@@ -31,16 +33,19 @@ def _minus(scores: Array, peak: Array) -> Array:
     return xp.where(xp.equal(scores, math.inf) & xp.equal(peak, math.inf), 0.0, scores - peak)
 
 
-def _exponentials(shifted: Array) -> tuple[Array, Array]:
-    """`exp(shifted)` for rows whose largest entry is 0, and each row's sum of them minus 1."""
-    xp = namespace(shifted)
-    root = xp.exp(0.5 * shifted)
-    lifted = root * (root * _LIFT)
+def _lifted_exp(shifted: Array) -> Array:
+    root = namespace(shifted).exp(0.5 * shifted)
+    return root * (root * _LIFT)
+
+
+def _excess(shifted: Array) -> Array:
+    """`Σ exp(shifted) - 1` for rows whose largest entry is 0."""
+    xp, lifted = namespace(shifted), _lifted_exp(shifted)
     total = xp.row_sum(lifted) / _LIFT
     # If the total is under 1.5, then every term but the peak's 1 is under 0.5. So `min(e, 1 - e)`
     # leaves out just the peak, which would absorb the small terms.
-    without_peak = xp.row_sum(xp.minimum(lifted, _LIFT - lifted)) / _LIFT
-    return root * root, xp.where(total < 1.5, without_peak, total - 1.0)
+    without_peak = xp.row_sum(xp.where(lifted < 0.5 * _LIFT, lifted, _LIFT - lifted)) / _LIFT
+    return xp.where(total < 1.5, without_peak, total - 1.0)
 
 
 @quiet
@@ -56,7 +61,35 @@ def log_softmax(scores: Array) -> Array:
     """The log-probabilities."""
     xp = namespace(scores)
     shifted = _minus(scores, _peak(scores))
-    return shifted - xp.log1p(_exponentials(shifted)[1])
+    return shifted - xp.log1p(_excess(shifted))
+
+
+@quiet
+def softmax_gradient(p: Array, upstream: Array) -> Array:
+    """Carries a gradient by the probabilities `p` back to the scores."""
+    return namespace(p).multiply_no_nan(hessians.center(p, upstream), p)
+
+
+@quiet
+def log_softmax_gradient(log_p: Array, upstream: Array) -> Array:
+    """Carries a gradient by the log-probabilities back to the scores: `upstream - p·Σupstream`."""
+    xp, is_likeliest = namespace(log_p), log_p > math.log(0.6)
+    total = xp.row_sum(upstream)
+    at_likeliest = (upstream - total) - total * xp.expm1(xp.row_max(log_p))
+    return xp.where(is_likeliest, at_likeliest, upstream - total * xp.exp(log_p))
+
+
+@quiet
+def z_loss_terms(scores: Array, order: int) -> Terms:
+    """The terms of `(log Σ exp z)²`, which keeps the logits of a language model from drifting."""
+    xp, peak = namespace(scores), _peak(scores)
+    shifted = _minus(scores, peak)
+    excess = _excess(shifted)
+    log_sum = peak + xp.log1p(excess)
+    if order == 0:
+        return Terms(xp.squeeze(xp.square(log_sum)))
+    gradient = xp.multiply_no_nan(2.0 * log_sum / (1.0 + excess), xp.exp(shifted))
+    return Terms(xp.squeeze(xp.square(log_sum)), gradient)
 
 
 @quiet
@@ -75,7 +108,7 @@ def index_terms(labels: Array, scores: Array, order: int) -> Terms:
     own_root, other_root = xp.where(lead >= 0.0, 1.0, root), xp.where(lead >= 0.0, root, 1.0)
     own, rest = own_root * own_root, xp.row_sum(exponentials) * other_root * other_root
     excess = xp.where(lead >= 0.0, rest, xp.maximum(rest - 1.0, 0.0) + own)
-    value = (xp.log1p(excess) - xp.minimum(0.0, lead))[..., 0]
+    value = xp.squeeze(xp.log1p(excess) - xp.minimum(0.0, lead))
     if order == 0:
         return Terms(value)
     share = 1.0 / (1.0 + excess)
@@ -89,19 +122,39 @@ def index_terms(labels: Array, scores: Array, order: int) -> Terms:
 @quiet
 def dense_terms(labels: Array, scores: Array, order: int) -> Terms:
     """The terms of `-Σ y log softmax(z)`, for any finite labels `y` with one column a class."""
-    xp = namespace(scores)
-    shifted = _minus(scores, _peak(scores))
-    exponentials, excess = _exponentials(shifted)
+    xp, peak = namespace(scores), _peak(scores)
     total = xp.row_sum(labels)
-    value = (total * xp.log1p(excess) - xp.row_sum(xp.multiply_no_nan(shifted, labels)))[..., 0]
+    # The formula needs `Σ exp(z - peak) - 1`. Each class subtracts its label's share of that 1.
+    # The loss is tiny only if the whole label is on the peak, whose term is then exactly 0.
+    has_shares = xp.abs(total) > _SMALLEST_TOTAL
+    shares = labels / xp.where(has_shares, total, math.inf) * _LIFT
+    lifted = xp.where(
+        xp.equal(scores, math.inf), _LIFT - shares, _lifted_exp(scores - peak) - shares
+    )
+    unshared = xp.astype(~has_shares, scores.dtype)
+    excess = xp.row_sum(lifted) / _LIFT - unshared
+    excess = xp.where(excess < 0.0, 0.0, excess)
+    at_labels = xp.row_sum(xp.multiply_no_nan(_minus(scores, peak), labels))
+    value = xp.squeeze(total * xp.log1p(excess) - at_labels)
     if order == 0:
         return Terms(value)
-    # This is `p · Σy - y`, arranged so that `p - 1` doesn't round to 0.
-    share = 1.0 / (1.0 + excess)
-    gradient = (total * exponentials - labels - labels * excess) * share
+    # This is `p·Σy - y`, arranged so that `p - 1` doesn't round to 0.
+    numerator = total * (lifted / _LIFT) - labels * (excess + unshared)
+    gradient = xp.multiply_no_nan(numerator, 1.0 / (1.0 + excess))
     if order == 1:
         return Terms(value, gradient)
-    return Terms(value, gradient, hessians.Multinomial(exponentials * share, total))
+    return Terms(value, gradient, hessians.Multinomial(softmax(scores), total))
+
+
+@quiet
+def linear_terms(labels: Array, scores: Array) -> Terms:
+    """The value and gradient of `dense_terms`, in the form to differentiate by the labels.
+
+    The shares in `dense_terms` cancel badly in that derivative if the labels sum to nearly 0.
+    """
+    xp = namespace(scores)
+    value = -xp.row_sum(xp.multiply_no_nan(log_softmax(scores), labels))
+    return Terms(xp.squeeze(value), xp.row_sum(labels) * softmax(scores) - labels)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""The families' formulas as fast, checked, differentiable TensorFlow operations."""
+"""Runs the families' formulas as fast, checked, differentiable TensorFlow operations.
 
-from tflogreg.kernels import arrays, backend  # noqa: F401
-from tflogreg.kernels.evaluate import Losses, evaluate
-from tflogreg.kernels.formulas import BinaryFormula, FamilyFormula, SoftmaxFormula
+`evaluate` flattens its inputs and hands them to `gradients`, which runs a `Kernel` on one of the
+`routes` and attaches its derivatives. `reduction` then weighs, checks and sums the losses.
+"""
 
-__all__ = ["BinaryFormula", "FamilyFormula", "Losses", "SoftmaxFormula", "evaluate"]
+# The first refuses another Keras backend, and the second lets the families take tensors.
+from tflogreg.kernels import backend, arrays  # isort: skip  # noqa: F401

@@ -1,16 +1,29 @@
-"""TensorFlow's version of the array operations that the families use.
+"""TensorFlow's version of the array operations that the families use, with their tuning for XLA.
 
 `families.arrays.NumPyArrays` documents them. Importing this module lets the families take tensors.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tflogreg.families import arrays
-from tflogreg.kernels import primitives
+from tflogreg.kernels.internals import inside_xla
+
+# log1p(x) / x on [0, 1], to float32's precision, highest power first.
+_LOG1P_RATIO = (
+    np.polynomial.Chebyshev.interpolate(lambda x: np.log1p(x) / x, 8, domain=[0, 1])
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-1]
+    .tolist()
+)
+# expm1(x) / x for |x| < 0.5, likewise.
+_EXPM1_RATIO = [1 / math.factorial(k) for k in range(8, 0, -1)]
 
 
 def _as_tensors(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -19,23 +32,42 @@ def _as_tensors(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.convert_to_tensor(x, dtype), tf.convert_to_tensor(y, dtype)
 
 
-class TensorFlowArrays:
-    """The namespace of tensors."""
+def _polynomial(coefficients: list[float], x: tf.Tensor) -> tf.Tensor:
+    return tf.math.polyval(coefficients, x)
 
+
+class TensorFlowArrays:
+    """The namespace of tensors whose rows run along `axis`."""
+
+    axis = -1
     float64, int32 = tf.float64, tf.int32
 
     sign, sqrt, square, atan = tf.sign, tf.sqrt, tf.square, tf.math.atan
-    exp, expm1, log, log1p, erfc = tf.exp, tf.math.expm1, tf.math.log, tf.math.log1p, tf.math.erfc
+    exp, log, log1p, erfc = tf.exp, tf.math.log, tf.math.log1p, tf.math.erfc
     equal, isnan, isfinite = tf.equal, tf.math.is_nan, tf.math.is_finite
     zeros_like, stop_gradient = tf.zeros_like, tf.stop_gradient
     multiply_no_nan = tf.math.multiply_no_nan
-    log1p_unit, width = primitives.log1p_unit, primitives.width
-    row_sum, row_max, pick = primitives.row_sum, primitives.row_max, primitives.row_pick
+
+    @staticmethod
+    def log1p_unit(x: tf.Tensor) -> tf.Tensor:
+        if x.dtype == tf.float32 and inside_xla():
+            # XLA's own evaluates both a logarithm and a rational function for every element.
+            return x * _polynomial(_LOG1P_RATIO, x)
+        return tf.math.log1p(x)
+
+    @classmethod
+    def expm1(cls, x: tf.Tensor) -> tf.Tensor:
+        if x.dtype == tf.float32 and inside_xla():
+            # XLA's own evaluates a hyperbolic tangent as well as the exponential.
+            is_small = tf.abs(x) < 0.5
+            small = cls.where(is_small, x, 0.0)
+            return tf.where(is_small, small * _polynomial(_EXPM1_RATIO, small), tf.exp(x) - 1.0)
+        return tf.math.expm1(x)
 
     @staticmethod
     def abs(x: tf.Tensor) -> tf.Tensor:
         # `tf.abs` has slope 0 at 0. This takes the side x > 0 there, as the formulas do.
-        return tf.maximum(x, -x)
+        return tf.where(x < 0, -x, x)
 
     @staticmethod
     def minimum(x: Any, y: Any) -> tf.Tensor:
@@ -78,30 +110,83 @@ class TensorFlowArrays:
         replacements = formula(cls.where(where, x, stand_in))
         return [tf.where(where, new, old) for new, old in zip(replacements, values, strict=True)]
 
-    @staticmethod
-    def concat(parts: Sequence[tf.Tensor]) -> tf.Tensor:
-        return tf.concat(list(parts), -1)
+    @classmethod
+    def concat(cls, parts: Sequence[tf.Tensor]) -> tf.Tensor:
+        return tf.concat(list(parts), cls.axis)
 
-    @staticmethod
-    def take(x: tf.Tensor, indices: np.ndarray) -> tf.Tensor:
-        return tf.gather(x, indices.astype(np.int32), axis=-1)
+    @classmethod
+    def take(cls, x: tf.Tensor, indices: np.ndarray) -> tf.Tensor:
+        return tf.gather(x, indices.astype(np.int32), axis=cls.axis)
 
-    @staticmethod
-    def row_all(x: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_all(x, -1)
+    @classmethod
+    def width(cls, x: tf.Tensor) -> int | tf.Tensor:
+        return tf.shape(x)[cls.axis] if x.shape[cls.axis] is None else x.shape[cls.axis]
 
-    @staticmethod
-    def argmax(x: tf.Tensor) -> tf.Tensor:
-        return tf.argmax(x, -1, output_type=tf.int32)
+    @classmethod
+    def squeeze(cls, x: tf.Tensor) -> tf.Tensor:
+        return tf.squeeze(x, cls.axis)
 
-    @staticmethod
-    def marks(indices: tf.Tensor, width: Any) -> tf.Tensor:
-        return tf.equal(tf.expand_dims(tf.cast(indices, tf.int32), -1), tf.range(width))
+    @classmethod
+    def as_column(cls, x: tf.Tensor) -> tf.Tensor:
+        return tf.expand_dims(x, cls.axis)
+
+    @classmethod
+    def row_sum(cls, x: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(x, cls.axis, keepdims=True)
+
+    @classmethod
+    def row_max(cls, x: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_max(x, cls.axis, keepdims=True)
+
+    @classmethod
+    def row_all(cls, x: tf.Tensor) -> tf.Tensor:
+        if inside_xla():  # XLA sums floats several times faster than it reduces booleans.
+            return tf.equal(tf.reduce_sum(tf.where(x, 0.0, 1.0), cls.axis), 0.0)
+        return tf.reduce_all(x, cls.axis)
+
+    @classmethod
+    def argmax(cls, x: tf.Tensor) -> tf.Tensor:
+        return tf.argmax(x, cls.axis, output_type=tf.int32)
+
+    @classmethod
+    def marks(cls, indices: tf.Tensor, width: Any) -> tf.Tensor:
+        return tf.equal(cls.as_column(tf.cast(indices, tf.int32)), tf.range(width))
+
+    @classmethod
+    def pick(cls, x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+        return tf.gather(x, cls.as_column(indices), batch_dims=indices.shape.rank)
 
     @classmethod
     def put(cls, x: tf.Tensor, indices: tf.Tensor, values: Any) -> tf.Tensor:
         return cls.where(cls.marks(indices, cls.width(x)), values, x)
 
 
-arrays.namespace.register(tf.Tensor, lambda _: TensorFlowArrays)
-arrays.namespace.register(tf.Variable, lambda _: TensorFlowArrays)
+class _TransposedArrays(TensorFlowArrays):
+    """The namespace of matrices that hold each row as a column."""
+
+    axis = 0
+
+    @classmethod
+    def marks(cls, indices: tf.Tensor, width: Any) -> tf.Tensor:
+        return tf.equal(tf.cast(indices, tf.int32), tf.range(width)[:, None])
+
+    @classmethod
+    def pick(cls, x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+        return cls.as_column(tf.gather(tf.transpose(x), indices, batch_dims=1))
+
+
+_current = contextvars.ContextVar("namespace", default=TensorFlowArrays)
+
+
+@contextlib.contextmanager
+def transposed() -> Iterator[None]:
+    """Within this, the formulas take their rows along the first axis."""
+    token = _current.set(_TransposedArrays)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+arrays.namespace.register(tf.Tensor, lambda _: _current.get())
+arrays.namespace.register(tf.Variable, lambda _: _current.get())

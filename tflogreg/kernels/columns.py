@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from tflogreg import checks
 from tflogreg.families import Family, labels
+from tflogreg.kernels import checks
 
 
 def as_columns(family: Family, kind: str, y_true: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:

@@ -1,74 +1,145 @@
-"""Attaching a hand-written gradient to a computation."""
+"""Runs a kernel, and gives TensorFlow's autodiff its derivatives.
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+For a loss of each row, one call gives the losses and their gradients, and the backward pass only
+scales. An elementwise loss moves less memory if the backward pass computes the gradient afresh.
+Second derivatives, and those by labels and options, are rare and use plain operations.
+
+In a graph, `tf.custom_gradient` puts its closure in a global registry for good. So it only ever
+runs inside our own functions, which are traced once, and never holds on to a user's graph.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
-# `tf.custom_gradient` is built on these. Run eagerly it costs more than a small loss does, and it
-# can't tell which inputs are watched: the labels' gradient would double the work on a large one.
-from tensorflow.python.eager import record
-from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
-
-Tensors = dict[str, tf.Tensor]
-
-
-class Saved(NamedTuple):
-    """What a backward pass may use. Anything it takes from a closure may be of another graph."""
-
-    inputs: Tensors
-    outputs: Sequence[tf.Tensor]
-    """The forward pass's outputs after the first."""
-    wanted: list[str]
-    """The names of the inputs that need a gradient."""
+from tflogreg.families import Terms, namespace
+from tflogreg.kernels import arrays, routes
+from tflogreg.kernels.base import Kernel, Operands, widened
+from tflogreg.kernels.internals import inside_xla
+from tflogreg.kernels.routes import Route
 
 
-def with_gradient(
-    inputs: Tensors,
-    forward: Callable[[Tensors], Sequence[tf.Tensor]],
-    backward: Callable[[tf.Tensor, Saved], Tensors],
-) -> list[tf.Tensor]:
-    """`forward(inputs)`, of which the first output has the gradients `backward(upstream, saved)`.
+def losses(kernel: Kernel, scores: tf.Tensor, operands: Operands) -> tf.Tensor:
+    """The differentiable losses of a matrix or vector of scores. Invalid inputs give NaN."""
+    return in_own_graph(_attached, (kernel, routes.choose(scores.shape)), scores, *operands)
 
-    Autodiff follows `backward`, which must not open a tape of its own: that would record nothing in
-    forward mode. It looks inside `forward` only in a graph that `tf.vectorized_map` has rewritten,
-    which drops every hand-written gradient.
-    """
-    floats = [name for name, x in inputs.items() if x.dtype.is_floating]
-    # Forward mode differentiates a backward pass by its upstream, under a tape that is hidden.
-    followed = [name for name in floats if name == "upstream" or order_watched(inputs[name])]
 
-    def gradients_of(names: list[str]) -> Callable:
-        def gradients(upstream: tf.Tensor) -> list[tf.Tensor | None]:
-            found = backward(tf.convert_to_tensor(upstream), Saved(local, others, names))
-            return [found.get(name) for name in names]
-
-        return gradients
-
+def in_own_graph(function: Callable, static: Hashable, *tensors: tf.Tensor | None) -> Any:
+    """`function(static, *tensors)`, for a function that calls `attach`."""
     if tf.executing_eagerly():
-        local = inputs
-        with record.stop_recording():
-            result, *others = forward(inputs)
-    else:
-        graph = tf.compat.v1.get_default_graph()
-        local = {
-            name: x if tf.is_symbolic_tensor(x) and x.graph is graph else tf.identity(x)
-            for name, x in inputs.items()
-        }
-        with record.stop_recording():
-            raw, *others = forward(local)
-            # For when the finished graph is differentiated, by inputs that nothing watches now.
-            attach = tf.custom_gradient(lambda *_: (raw, gradients_of(floats)))
-            result = attach(*(local[name] for name in floats))
-    sources = [local[name] for name in followed]
-    record.record_operation("tflogreg", [result], sources, gradients_of(followed))
-    return [result, *others]
+        return function(static, *tensors)
+    return routes.run(Route.PLAIN, function, static, *tensors)
 
 
-def order_watched(x: tf.Tensor) -> int:
-    """0 if no tape or forward accumulator is following `x`, 1 for one, 2 if they may be nested.
+def unrecorded(route: Route, function: Callable, static: Hashable, *tensors: Any) -> Any:
+    """`routes.run`, out of sight of eager tapes, for a result that `attach` gives its gradient."""
+    if not tf.executing_eagerly():
+        # `tf.vectorized_map` drops custom gradients, and then differentiates this call itself.
+        return routes.run(route, function, static, *tensors)
+    with tf.init_scope():
+        return routes.run(route, function, static, *tensors)
 
-    In the last case a backward pass must not use `Saved.outputs`: if `tape.jacobian` vectorises
-    it, the outer tape takes them for constants.
-    """
-    return PossibleTapeGradientTypes([x])
+
+def attach(value: tf.Tensor, inputs: Sequence[tf.Tensor], backward: Callable) -> tf.Tensor:
+    """`value`, whose gradients by `inputs` are `backward(upstream)`."""
+
+    def gradients(upstream: Any) -> Any:
+        return backward(tf.ensure_shape(tf.convert_to_tensor(upstream), shape))
+
+    shape = value.shape
+    return tf.custom_gradient(lambda *_: (value, gradients))(*inputs)
+
+
+def _attached(static: tuple[Kernel, Route], scores: tf.Tensor, *given: Any) -> tf.Tensor:
+    kernel, route = static
+    floats = [given[i] for i in _differentiable(kernel, given)]
+    value, gradient = unrecorded(route, forward, (kernel, int(kernel.per_row)), scores, *given)
+
+    def second_order(direction: tf.Tensor) -> Any:
+        return routes.run(Route.PLAIN, _second_order, kernel, scores, direction, *given)
+
+    def by_operands(upstream: tf.Tensor) -> Any:
+        return routes.run(Route.PLAIN, _by_operands, kernel, scores, upstream, *given)
+
+    def by_scores(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if gradient is None:
+            return upstream, routes.run(route, _backward, kernel, scores, upstream, *given)
+        return upstream, tf.cast(tf.math.multiply_no_nan(gradient, upstream[:, None]), scores.dtype)
+
+    if gradient is not None:
+        gradient = attach(gradient, [scores, *floats], second_order)
+    # These are two steps so that an eager tape skips the first unless it watches an operand.
+    if floats:
+        value = attach(value, floats, by_operands)
+    return attach(value, [value, scores], by_scores)
+
+
+def forward(static: tuple[Kernel, int], scores: tf.Tensor, *given: Any) -> tuple[Any, Any]:
+    """A kernel's losses and, if the order is 1, their gradients. Invalid inputs give NaN."""
+    kernel, order = static
+    if not (kernel.per_row and inside_xla() and (scores.shape[1] or math.inf) <= kernel.narrow):
+        return _checked_terms(kernel, scores, Operands(*given), order)[:2]
+    scores, *flipped = (x if x is None else tf.transpose(x) for x in (scores, *given))
+    with arrays.transposed():
+        value, gradient, _ = _checked_terms(kernel, scores, Operands(*flipped), order)
+    return value, tf.transpose(gradient) if order else None
+
+
+def _checked_terms(kernel: Kernel, scores: tf.Tensor, operands: Operands, order: int) -> Terms:
+    value, gradient, _ = kernel.terms(widened(scores), operands, order)
+    if passed := [r.valid for r in kernel.rules(scores, operands.labels) if not r.gives_nan]:
+        xp, valid = namespace(scores), functools.reduce(tf.logical_and, passed)
+        value = xp.where(valid, value, math.nan)
+        if order:
+            gradient = xp.where(
+                xp.as_column(valid) if kernel.per_row else valid, gradient, math.nan
+            )
+    return Terms(value, gradient if order else None)
+
+
+def _backward(kernel: Kernel, scores: tf.Tensor, upstream: tf.Tensor, *given: Any) -> tf.Tensor:
+    gradient = _checked_terms(kernel, scores, Operands(*given), 1).gradient
+    return tf.cast(tf.math.multiply_no_nan(gradient, upstream), scores.dtype)
+
+
+def _by_operands(kernel: Kernel, scores: tf.Tensor, upstream: tf.Tensor, *given: Any) -> list[Any]:
+    """The gradients of `Σ upstream · loss` by the float operands."""
+    skipped = tf.equal(upstream[:, None] if kernel.per_row else upstream, 0.0)
+    value = kernel.operand_terms(*_harmless(skipped, scores, given)).value
+    return _autodiff(value, [given[i] for i in _differentiable(kernel, given)], upstream)
+
+
+def _second_order(kernel: Kernel, scores: tf.Tensor, direction: tf.Tensor, *given: Any) -> list:
+    """The gradients of `Σ direction · gradient` by the scores and the float operands."""
+    skipped = tf.reduce_all(tf.equal(direction, 0.0), -1, keepdims=True)
+    inputs = _harmless(skipped, scores, given)
+    sources = [scores, *(given[i] for i in _differentiable(kernel, given))]
+    found = _autodiff(kernel.operand_terms(*inputs).gradient, sources, direction)
+    if (curvature := kernel.terms(*inputs, 2).curvature) is not None:
+        found[0] = tf.cast(curvature.times(direction), scores.dtype)
+    return found
+
+
+def _harmless(skipped: tf.Tensor, scores: tf.Tensor, given: Sequence[Any]) -> tuple[Any, Operands]:
+    """The inputs without the NaN in skipped rows, which autodiff would multiply by 0."""
+
+    def finite(x: Any) -> Any:
+        if x is None or not x.dtype.is_floating or x.shape.rank != scores.shape.rank:
+            return x
+        return namespace(x).where(skipped & ~tf.math.is_finite(x), 0.0, x)
+
+    return widened(finite(scores)), Operands(*map(finite, given))
+
+
+def _differentiable(kernel: Kernel, given: Sequence[Any]) -> list[int]:
+    """The positions of the operands that can have a gradient. Class indices have none."""
+    floats = [i for i, x in enumerate(given) if x is not None and x.dtype.is_floating]
+    return [i for i in floats if i or not kernel.sparse]
+
+
+def _autodiff(result: tf.Tensor, sources: list[tf.Tensor], upstream: tf.Tensor) -> list[Any]:
+    found = tf.gradients(result, sources, upstream)
+    return [x if x is None else tf.convert_to_tensor(x) for x in found]

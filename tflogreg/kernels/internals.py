@@ -33,3 +33,23 @@ def loss_weights_of(model: keras.Model) -> Any:
 def sources_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
     """The datasets that this one reads, which alone show whether a filtered dataset repeats."""
     return dataset._inputs()
+
+
+def inside_xla() -> bool:
+    """Whether the caller is being traced for XLA, which can't raise and compiles what it calls."""
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def set_mask(x: tf.Tensor, mask: tf.Tensor) -> None:
+    """Attaches a mask, which Keras's losses and metrics then honour."""
+    x._keras_mask = mask
+
+
+def cached_logits(x: Any) -> tf.Tensor | None:
+    """The input of the Keras sigmoid or softmax that made `x`. Keras doesn't say which it was."""
+    return getattr(x, "_keras_logits", None)
+
+
+def set_direction(metric: Any, direction: str) -> None:
+    """Tells callbacks such as `EarlyStopping` whether a metric should go `"up"` or `"down"`."""
+    metric._direction = direction

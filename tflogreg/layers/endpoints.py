@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tflogreg import losses, nn, reduction
-from tflogreg.kernels.passes import compute_dtype
+from tflogreg import losses, nn
+from tflogreg.kernels import internals, reduction
+from tflogreg.kernels.base import compute_dtype
 from tflogreg.losses.base import Loss
 
 
@@ -34,7 +35,7 @@ class _Endpoint(keras.layers.Layer):
             loss: Loss = self._loss(from_logits=True)
             # The class would take a vector of binary logits for one sample, not for a batch.
             is_vector = isinstance(loss, losses.BinaryCrossentropy) and logits.shape.rank == 1
-            scores = logits[:, None] if is_vector and not hasattr(logits, "_keras_mask") else logits
+            scores = logits[:, None] if is_vector and internals.mask_of(logits) is None else logits
             value = loss.reduced(labels, scores, weights, _divisor(self.reduction), dtype)
             if self.reduction == "sum":
                 # Keras averages a layer's loss over the replicas.

@@ -3,26 +3,13 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tflogreg import arguments, families
 from tflogreg.families import labels as label_kinds
 from tflogreg.families import predictions
-
-
-def widened(scores: tf.Tensor) -> tf.Tensor:
-    """Scores in a dtype that families take: half precision becomes float32."""
-    scores = tf.convert_to_tensor(scores)
-    return scores if scores.dtype == tf.float64 else tf.cast(scores, tf.float32)
-
-
-def _checked(family: Any) -> families.Family:
-    if not isinstance(family, families.Family):
-        raise TypeError(
-            "`family` must be one of `tflogreg.families`, such as `Softmax(10)` or "
-            f"`TwoClass(Logit())`. Received: family={family!r}"
-        )
-    return family
+from tflogreg.kernels.base import widened
 
 
 class InDefaultPrecision(keras.regularizers.Regularizer):
@@ -51,7 +38,7 @@ class LinearHead(keras.layers.Dense):
 
     def __init__(self, family: families.Family, labels: str = "integer", **kwargs: Any) -> None:
         arguments.choice("labels", labels, label_kinds.KINDS)
-        is_binary = _checked(family).num_classes == 2 or isinstance(family, families.MultiLabel)
+        is_binary = families.checked(family).num_classes == 2 or family.multilabel
         if labels == "signed" and not is_binary:
             raise ValueError(
                 'labels="signed" (-1 and +1) needs two classes. Use labels="integer" or '
@@ -82,7 +69,7 @@ class _FromScores(keras.layers.Layer):
 
     def __init__(self, family: families.Family, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        self.family = _checked(family)
+        self.family = families.checked(family)
         self.input_spec = keras.InputSpec(axes={-1: family.num_scores})
         self.supports_masking = True
 
@@ -105,7 +92,7 @@ class Probabilities(_FromScores):
     def __init__(self, family: families.Family, **kwargs: Any) -> None:
         super().__init__(family, **kwargs)
         if not family.has_probabilities:
-            family.probabilities(tf.zeros((1, family.num_scores)))  # Raises, with its own reason.
+            family.probabilities(np.zeros((1, family.num_scores)))  # Raises, with its own reason.
 
     def call(self, scores: tf.Tensor) -> tf.Tensor:
         return predictions.probabilities(self.family, widened(scores))

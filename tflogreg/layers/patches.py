@@ -6,7 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tflogreg import arguments, checks
+from tflogreg import arguments
+from tflogreg.kernels import checks
 from tflogreg.layers import patch_filters
 from tflogreg.layers.batches import finite_batches
 
@@ -79,7 +80,7 @@ class PatchFeatures(keras.layers.Layer):
     def call(self, images: tf.Tensor) -> tf.Tensor:
         scale = tf.convert_to_tensor(self.scale)
         message = "PatchFeatures needs its filters and scales: call `adapt(images)` first."
-        checks.require_all(scale > 0, message, scale)
+        checks.require([checks.Check(scale > 0, message, scale)])
         features = self._embed(images, self.weights)
         width = self.compute_output_shape(images.shape)[1]
         return tf.cast(tf.reshape(features, (-1, width)), self.compute_dtype)

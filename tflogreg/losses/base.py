@@ -7,14 +7,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tflogreg import reduction
-from tflogreg.kernels import Losses
+from tflogreg.kernels import internals, shapes
+from tflogreg.kernels import reduction as reductions
+from tflogreg.kernels.reduction import Divisor, Losses
 from tflogreg.losses import ragged
 from tflogreg.nn import conversion
-from tflogreg.reduction import Divisor
 
 
-class Batch(NamedTuple):
+class Call(NamedTuple):
     """The tensors of one call. The predictions are as they came, with what Keras cached on them."""
 
     y_true: tf.Tensor
@@ -46,17 +46,20 @@ class Loss(keras.losses.Loss):
 
     axis: Any = -1
 
-    def _losses(self, batch: Batch) -> Losses:
+    def __init__(self, name: str | None, reduction: str | None, dtype: Any) -> None:
+        super().__init__(name=name, reduction=reductions.keras_name(reduction), dtype=dtype)
+
+    def _losses(self, call: Call) -> Losses:
         raise NotImplementedError
 
     @conversion.entry_point
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if type(self).call is not Loss.call:  # A user's subclass has losses of its own.
             return super().__call__(y_true, y_pred, sample_weight)
-        divisor = reduction.KERAS[self.reduction]
+        divisor = reductions.KERAS[self.reduction]
         result = self.reduced(y_true, y_pred, sample_weight, divisor, tf.as_dtype(self.dtype))
         if divisor not in (None, Divisor.ONE):
-            result = reduction.per_replica(result)
+            result = reductions.per_replica(result)
         return tf.cast(result, self.dtype)
 
     @conversion.entry_point
@@ -68,8 +71,22 @@ class Loss(keras.losses.Loss):
             dense = functools.partial(self.reduced, dtype=dtype)
             y_true, y_pred = ragged.prepare(y_true, y_pred, self.axis, self._has_class_axis)
             return ragged.reduce(dense, y_true, y_pred, weights, divisor)
-        batch = _batch(y_true, y_pred, dtype, weights)._replace(divisor=divisor)
-        return reduction.reduce(self._losses(batch), divisor, batch.weights, batch.mask)
+        call = _call(y_true, y_pred, dtype, weights)._replace(divisor=divisor)
+        result = reductions.reduce(self._losses(call), divisor, call.weights, call.mask)
+        if divisor is None:
+            # Keras gives a column of losses for a column of weights.
+            for x in (call.mask, call.weights):
+                if x is not None and None not in (x.shape.rank, result.shape.rank):
+                    result, _ = shapes.same_rank(result, x)
+        return result
+
+    def weighed(self, y_true: Any, y_pred: Any, weights: Any, dtype: tf.DType) -> tuple[Any, Any]:
+        """The weighted losses of a dense batch, and their weights, which are 0 where masked."""
+        call = _call(y_true, y_pred, dtype, weights)
+        losses = self._losses(call)
+        weights, _ = reductions.weights_of(losses, call.weights, call.mask)
+        values = reductions.reduce(losses, None, call.weights, call.mask)
+        return values, tf.ones_like(values) if weights is None else weights
 
     @conversion.entry_point
     def call(self, y_true: Any, y_pred: Any) -> Any:
@@ -80,17 +97,23 @@ class Loss(keras.losses.Loss):
             return tf.cast(self.reduced(y_true, y_pred, None, None, y_pred.dtype), y_pred.dtype)
         y_pred = conversion.as_tensor(y_pred, "y_pred")
         dtype = y_pred.dtype if y_pred.dtype.is_floating else tf.as_dtype(keras.config.floatx())
-        batch = _batch(y_true, y_pred, dtype)
-        losses = self._losses(batch)
-        values = tf.cast(reduction.reduce(losses, None, mask=batch.mask), dtype)
+        call = _call(y_true, y_pred, dtype)
+        losses = self._losses(call)
+        values = tf.cast(reductions.reduce(losses, None, mask=call.mask), dtype)
         if losses.kept is not None:
-            values._keras_mask = losses.kept
+            internals.set_mask(values, losses.kept)
         return values
 
     def get_config(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in self._options}
-        plain = {name: np.asarray(value).tolist() for name, value in options.items()}
-        return {**super().get_config(), **plain}
+        return {**super().get_config(), **{name: _plain(x) for name, x in options.items()}}
+
+
+def _plain(option: Any) -> Any:
+    """An option as JSON holds it."""
+    if isinstance(option, dict):
+        return {str(key): float(value) for key, value in option.items()}
+    return np.asarray(option).tolist()
 
 
 @keras.saving.register_keras_serializable("tflogreg", "SampleLosses")
@@ -108,12 +131,12 @@ class _SampleLosses(keras.layers.Layer):
         return {**super().get_config(), "loss": keras.losses.serialize(self.loss)}
 
 
-def _batch(y_true: Any, y_pred: Any, dtype: tf.DType, weights: Any = None) -> Batch:
-    mask = getattr(y_pred, "_keras_mask", None)
+def _call(y_true: Any, y_pred: Any, dtype: tf.DType, weights: Any = None) -> Call:
+    mask = internals.mask_of(y_pred)
     hint = tf.float64 if dtype == tf.float64 else None
     if isinstance(y_true, tf.SparseTensor):
         y_true = tf.sparse.to_dense(y_true)
     if weights is not None:
         weights = conversion.as_tensor(weights, "sample_weight", hint)
     y_true = conversion.as_tensor(y_true, "y_true", hint)
-    return Batch(y_true, conversion.as_tensor(y_pred, "y_pred", hint), dtype, weights, mask)
+    return Call(y_true, conversion.as_tensor(y_pred, "y_pred", hint), dtype, weights, mask)

@@ -1,72 +1,55 @@
-"""Keras losses with one prediction a binary label: cross-entropy and the hinges."""
+"""The Keras cross-entropies with one prediction for each binary label."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from tflogreg import checks, families, reduction, shapes
-from tflogreg.kernels import Losses
-from tflogreg.losses import probabilities
-from tflogreg.losses.base import Batch, Loss
-from tflogreg.nn import conversion, unchecked
-from tflogreg.nn.conversion import smoothing_or_none
-from tflogreg.reduction import Divisor
+from tflogreg import families
+from tflogreg.kernels import checks, shapes
+from tflogreg.kernels.binary import SoftBinary
+from tflogreg.kernels.evaluate import evaluate
+from tflogreg.kernels.reduction import Losses
+from tflogreg.losses import options, probabilities
+from tflogreg.losses.base import Call
+from tflogreg.losses.elementwise import ElementwiseLoss
+from tflogreg.nn import conversion
 
 
-def _mean_along(
-    axis: Any, batch: Batch, scores: tf.Tensor, loss: Callable[[tf.Tensor, tf.Tensor, bool], Losses]
-) -> Losses:
-    """The mean along `axis` of `loss(labels, scores, whether to average the last axis)`."""
-    labels, scores = shapes.same_rank(batch.y_true, batch.widened(scores))
-    if _weighs_each_prediction(batch, scores):
-        each = loss(labels, scores, False)
-        if batch.divisor is not Divisor.ONE or scores.shape.rank == 1:
+class _OfLogits(ElementwiseLoss):
+    from_logits: bool
+    label_smoothing: Any
+    pos_weight: Any = None
+    ignore_class: int | None = None
+
+    def _binary_loss(self) -> families.BinaryLoss:
+        return families.Logit()
+
+    def _each(self, call: Call) -> Losses:
+        scores, epsilon = probabilities.scores_of(call.y_pred, self.from_logits, softmax_axis=None)
+        labels, scores = shapes.same_rank(call.y_true, call.widened(scores))
+        kernel = SoftBinary(self._binary_loss(), call.divisor is not None, epsilon)
+        smoothing = conversion.smoothing_or_none(self.label_smoothing)
+        each = evaluate(kernel, labels, scores, smoothing=smoothing, pos_weight=self.pos_weight)
+        if self.ignore_class is None:
             return each
-        # A sum is of the samples' means, with weights as without.
-        count = tf.reduce_prod(tf.gather(tf.shape(scores), np.mod(axis, scores.shape.rank)))
-        return each._replace(values=each.values / tf.cast(count, each.values.dtype))
-    if isinstance(axis, int) and shapes.is_last(axis, scores):
-        return loss(labels, scores, True)
-    each = loss(labels, scores, False)
-    by_sample = tuple(c._replace(valid=tf.reduce_all(c.valid, axis)) for c in each.checks)
-    return Losses(tf.reduce_mean(each.values, axis), by_sample).reporting(None)
-
-
-def _weighs_each_prediction(batch: Batch, scores: tf.Tensor) -> bool:
-    """Whether weights or a mask run along the axis that the mean would remove.
-
-    They do for a sequence of single predictions, with labels of shape (batch, time).
-    """
-    rank = scores.shape.rank
-    is_sequence = rank == 1 or batch.y_pred.shape.rank != batch.y_true.shape.rank
-    return any(
-        x is not None
-        and rank
-        and x.shape.rank == rank
-        and x.shape[-1] != 1
-        and (is_sequence or x.shape[-1] is not None)
-        and scores.shape[-1] != 1
-        for x in (batch.weights, batch.mask)
-    )
+        return each._replace(kept=checks.differs(labels, self.ignore_class))
 
 
 @keras.saving.register_keras_serializable("tflogreg")
-class BinaryCrossentropy(Loss):
-    """`keras.losses.BinaryCrossentropy`, with a weight on the positive labels.
+class BinaryCrossentropy(_OfLogits):
+    """`keras.losses.BinaryCrossentropy`, with two more arguments.
 
     `pos_weight`, one number or one for each label, multiplies the loss of the positives. Use it
-    for multi-label targets, where `class_weight` in `fit` weighs a row by its first 1.
+    for multi-label targets, where `class_weight` in `fit` weighs a row by its first 1. Entries
+    whose label is `ignore_class` are left out, and a mean is taken over the others.
 
     >>> loss = BinaryCrossentropy(from_logits=True, pos_weight=[3.0, 1.0])
     >>> round(float(loss([[1, 0]], [[0.0, 0.0]])), 4)
     1.3863
     """
 
-    _options = ("from_logits", "label_smoothing", "axis", "pos_weight")
-    _has_class_axis = False
+    _options = ("from_logits", "label_smoothing", "axis", "pos_weight", "ignore_class")
 
     def __init__(
         self,
@@ -77,41 +60,71 @@ class BinaryCrossentropy(Loss):
         name: str | None = "binary_crossentropy",
         dtype: Any = None,
         pos_weight: Any = None,
+        ignore_class: int | None = None,
     ) -> None:
-        super().__init__(name=name, reduction=reduction, dtype=dtype)
-        smoothing_or_none(label_smoothing)
-        if pos_weight is not None and not tf.is_symbolic_tensor(pos_weight):
-            values = np.asarray(pos_weight, float)
-            if not (np.isfinite(values) & (values >= 0)).all():
-                raise ValueError(
-                    f"`pos_weight` must be finite and not negative. Received: {pos_weight}"
-                )
+        super().__init__(name, reduction, dtype)
+        conversion.smoothing_or_none(label_smoothing)
+        options.check_weights("pos_weight", pos_weight)
         self.from_logits = from_logits
         self.label_smoothing = label_smoothing
         self.axis = axis
         self.pos_weight = pos_weight
+        self.ignore_class = ignore_class
 
-    def _losses(self, batch: Batch) -> Losses:
-        def of_logits(labels: tf.Tensor, logits: tf.Tensor, averaged: bool) -> Losses:
-            return unchecked.binary(
-                labels,
-                logits,
-                averaged=averaged,
-                smoothing=smoothing_or_none(self.label_smoothing),
-                pos_weight=self.pos_weight,
-            )
 
-        def of_probabilities(labels: tf.Tensor, y_pred: tf.Tensor, averaged: bool) -> Losses:
-            def loss(p: tf.Tensor) -> Losses:
-                p = probabilities.clip(p)
-                return of_logits(labels, tf.math.log(p) - tf.math.log1p(-p), averaged)
+@keras.saving.register_keras_serializable("tflogreg")
+class BinaryFocalCrossentropy(_OfLogits):
+    """`keras.losses.BinaryFocalCrossentropy`: the cross-entropy times `(1 - p)^gamma`.
 
-            return probabilities.losses(y_pred, loss, per_row=averaged)
+    `p` is the predicted probability of the label. With `apply_class_balancing`, positive labels
+    have the weight `alpha` and negative ones `1 - alpha`.
 
-        logits = probabilities.logits_of(batch.y_pred, self.from_logits, softmax_axis=None)
-        if logits is None:
-            return _mean_along(self.axis, batch, batch.y_pred, of_probabilities)
-        return _mean_along(self.axis, batch, logits, of_logits)
+    >>> round(float(BinaryFocalCrossentropy(from_logits=True)([[1]], [[0.0]])), 4)
+    0.1733
+    """
+
+    _options = ("apply_class_balancing", "alpha", "gamma", "from_logits", "label_smoothing", "axis")
+
+    def __init__(
+        self,
+        apply_class_balancing: bool = False,
+        alpha: Any = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        label_smoothing: Any = 0.0,
+        axis: Any = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = "binary_focal_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        conversion.smoothing_or_none(label_smoothing)
+        options.finite_number("gamma", gamma)
+        options.check_weights("alpha", alpha)
+        self.apply_class_balancing = apply_class_balancing
+        self.alpha = alpha
+        self.gamma = gamma
+        self.from_logits = from_logits
+        self.label_smoothing = label_smoothing
+        self.axis = axis
+
+    def _is_alpha_constant(self) -> bool:
+        return isinstance(self.alpha, int | float)
+
+    def _binary_loss(self) -> families.BinaryLoss:
+        has_alpha = self.apply_class_balancing and self._is_alpha_constant()
+        return families.Focal(float(self.gamma), self.alpha if has_alpha else None)
+
+    def _each(self, call: Call) -> Losses:
+        each = super()._each(call)
+        if not self.apply_class_balancing or self._is_alpha_constant():
+            return each
+        # An `alpha` for each label, or one that changes, can't be compiled into the kernel.
+        xp, dtype = families.namespace(each.values), each.values.dtype
+        labels = tf.reshape(tf.cast(call.y_true, dtype), shapes.of(each.values))
+        labels += xp.astype(self.label_smoothing, dtype) * (0.5 - labels)
+        weights = families.Focal.balance(xp.astype(self.alpha, dtype), labels, 1.0 - labels)
+        return each._replace(values=tf.math.multiply_no_nan(each.values, weights))
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -129,56 +142,20 @@ def binary_crossentropy(
     return loss.call(y_true, y_pred)
 
 
-class _MarginLoss(Loss):
-    _has_class_axis = False
-    _loss: ClassVar[families.BinaryLoss]
-
-    def _losses(self, batch: Batch) -> Losses:
-        def loss(labels: tf.Tensor, scores: tf.Tensor, averaged: bool) -> Losses:
-            signs = tf.cast(labels, tf.float32)
-            is_minus = tf.equal(signs, -1.0)
-            # Beside a -1 that counts, a 0 would be a third class.
-            found = tf.cast(tf.reduce_any(is_minus, -1) if averaged else is_minus, tf.float32)
-            counted, _ = reduction.combine(found, batch.weights, batch.mask, tf.float32)
-            signed = tf.reduce_any(tf.not_equal(found if counted is None else found * counted, 0.0))
-            is_third = signed & tf.equal(signs, 0.0)
-            binary = tf.where(is_minus, 0.0, checks.nan_unless(~is_third, signs))
-            message = "Hinge labels must be -1 or +1, or else 0 or 1."
-            losses = unchecked.hard_binary(self._loss, binary, scores, message, averaged=averaged)
-            return losses.reporting(labels)
-
-        return _mean_along(-1, batch, batch.y_pred, loss)
-
-
 @keras.saving.register_keras_serializable("tflogreg")
-class Hinge(_MarginLoss):
-    """`keras.losses.Hinge`: the mean of `max(0, 1 - y·z)`, for labels of ±1 or of 0 and 1.
-
-    >>> float(Hinge()([[1], [-1]], [[0.5], [0.5]]))
-    1.0
-    """
-
-    _loss = families.Hinge()
-
-    def __init__(
-        self,
-        reduction: str | None = "sum_over_batch_size",
-        name: str | None = "hinge",
-        dtype: Any = None,
-    ) -> None:
-        super().__init__(name=name, reduction=reduction, dtype=dtype)
-
-
-@keras.saving.register_keras_serializable("tflogreg")
-class SquaredHinge(_MarginLoss):
-    """`keras.losses.SquaredHinge`: the mean of `max(0, 1 - y·z)²`, with the labels of `Hinge`."""
-
-    _loss = families.SquaredHinge()
-
-    def __init__(
-        self,
-        reduction: str | None = "sum_over_batch_size",
-        name: str | None = "squared_hinge",
-        dtype: Any = None,
-    ) -> None:
-        super().__init__(name=name, reduction=reduction, dtype=dtype)
+@conversion.entry_point
+def binary_focal_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    apply_class_balancing: bool = False,
+    alpha: Any = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    label_smoothing: Any = 0.0,
+    axis: Any = -1,
+) -> tf.Tensor:
+    """The loss of each sample under `BinaryFocalCrossentropy`."""
+    loss = BinaryFocalCrossentropy(
+        apply_class_balancing, alpha, gamma, from_logits, label_smoothing, axis
+    )
+    return loss.call(y_true, y_pred)

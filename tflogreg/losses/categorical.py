@@ -1,47 +1,79 @@
-"""Keras losses of one distribution over the classes."""
+"""The Keras cross-entropies of one distribution over the classes."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tflogreg import checks, shapes
-from tflogreg.kernels import Losses, SoftmaxFormula
-from tflogreg.kernels.evaluate import Check
-from tflogreg.losses import probabilities
-from tflogreg.losses.base import Batch, Loss
-from tflogreg.nn import conversion, unchecked
-from tflogreg.nn.conversion import smoothing_or_none
+from tflogreg import arguments
+from tflogreg.kernels import checks, shapes
+from tflogreg.kernels.categorical import DenseSoftmax, SparseSoftmax
+from tflogreg.kernels.evaluate import evaluate
+from tflogreg.kernels.reduction import Losses
+from tflogreg.losses import options, probabilities
+from tflogreg.losses.base import Call, Loss
+from tflogreg.nn import conversion
 
 
-def _classes_last(batch: Batch, from_logits: bool, axis: int) -> tuple[tf.Tensor, bool]:
-    """The logits if there are any, else the probabilities, and whether they are logits."""
-    shapes.is_last(axis, batch.y_pred)
-    logits = probabilities.logits_of(batch.y_pred, from_logits, softmax_axis=axis)
-    scores = shapes.move_to_last(batch.widened(batch.y_pred if logits is None else logits), axis)
-    message = (
-        "A softmax over one class is always 1, so its loss is 0. For one output unit use "
-        "`BinaryCrossentropy`; otherwise give the model one unit a class."
-    )
-    if scores.shape[-1] is None:
-        scores = checks.guard(
-            scores, tf.not_equal(tf.shape(scores)[-1], 1), message, tf.shape(scores)
+class CategoricalLoss(Loss):
+    """A loss of logits or probabilities whose classes run along `axis`."""
+
+    from_logits: bool
+    ignore_class: int | None = None
+
+    def _dense(self, call: Call) -> tuple[tf.Tensor, tf.Tensor, float | None]:
+        """Labels with one column a class, and what `_scores` gives, with the classes last."""
+        labels, y_pred = call.y_true, call.y_pred
+        rank = y_pred.shape.rank
+        if rank and y_pred.shape[-1] == 1 and 1 < rank - 1 == labels.shape.rank:
+            call = call._replace(y_pred=y_pred[..., 0])  # Keras drops such an axis too.
+        scores, epsilon = self._scores(call)
+        if rank is not None and (labels.shape.rank or 0) > scores.shape.rank:
+            labels, _ = shapes.same_rank(labels, scores)
+        return shapes.move_to_last(labels, self.axis), scores, epsilon
+
+    def _sparse(self, call: Call) -> tuple[tf.Tensor, tf.Tensor, float | None]:
+        """Class indices, and what `_scores` gives."""
+        scores, epsilon = self._scores(call)
+        return shapes.drop_label_axis(call.y_true, scores, self.axis), scores, epsilon
+
+    def _scores(self, call: Call) -> tuple[tf.Tensor, float | None]:
+        """What `probabilities.scores_of` gives, with the classes last."""
+        shapes.is_last(self.axis, call.y_pred)  # Refuses an axis that isn't there.
+        scores, epsilon = probabilities.scores_of(call.y_pred, self.from_logits, self.axis)
+        scores = shapes.move_to_last(call.widened(scores), self.axis)
+        message = (
+            "A softmax over one class is always 1, so its loss is 0. For one output unit use "
+            "`BinaryCrossentropy`; otherwise give the model one unit a class."
         )
-    elif scores.shape[-1] == 1:
-        raise checks.InvalidArgument(f"{message} Received: `y_pred` of shape {batch.y_pred.shape}")
-    return scores, logits is not None
+        if scores.shape[-1] is None:
+            shape = tf.shape(scores)
+            scores = checks.guard(scores, tf.not_equal(shape[-1], 1), message, shape)
+        elif scores.shape[-1] == 1:
+            raise checks.InvalidArgument(
+                f"{message} Received: `y_pred` of shape {call.y_pred.shape}"
+            )
+        return scores, epsilon
+
+    def _ignoring(self, labels: tf.Tensor, losses: Losses) -> Losses:
+        if self.ignore_class is None:
+            return losses
+        return losses._replace(kept=checks.differs(labels, self.ignore_class))
 
 
 @keras.saving.register_keras_serializable("tflogreg")
-class CategoricalCrossentropy(Loss):
+class CategoricalCrossentropy(CategoricalLoss):
     """`keras.losses.CategoricalCrossentropy`, for labels with one column a class.
+
+    `class_weight` has one number a class, as a sequence or a dictionary. It multiplies each row's
+    sample weight by its class's, or for a soft label `y` by `Σ y · class_weight`.
 
     >>> loss = CategoricalCrossentropy(from_logits=True)
     >>> round(float(loss([[1, 0, 0]], [[2.0, -float("inf"), 0.5]])), 4)
     0.2014
     """
 
-    _options = ("from_logits", "label_smoothing", "axis")
+    _options = ("from_logits", "label_smoothing", "axis", "class_weight")
 
     def __init__(
         self,
@@ -51,55 +83,39 @@ class CategoricalCrossentropy(Loss):
         reduction: str | None = "sum_over_batch_size",
         name: str | None = "categorical_crossentropy",
         dtype: Any = None,
+        class_weight: Any = None,
     ) -> None:
-        super().__init__(name=name, reduction=reduction, dtype=dtype)
-        smoothing_or_none(label_smoothing)
+        super().__init__(name, reduction, dtype)
+        conversion.smoothing_or_none(label_smoothing)
+        options.check_weights("class_weight", class_weight)
         self.from_logits = from_logits
         self.label_smoothing = label_smoothing
         self.axis = axis
+        self.class_weight = class_weight
 
-    def _losses(self, batch: Batch) -> Losses:
-        labels, y_pred = batch.y_true, batch.y_pred
-        if (
-            y_pred.shape.rank
-            and y_pred.shape[-1] == 1
-            and 1 < y_pred.shape.rank - 1 == labels.shape.rank
-        ):
-            batch = batch._replace(y_pred=y_pred[..., 0])  # Keras drops such an axis too.
-        scores, are_logits = _classes_last(batch, self.from_logits, self.axis)
-        if (
-            None not in (labels.shape.rank, scores.shape.rank)
-            and labels.shape.rank > scores.shape.rank
-        ):
-            labels, _ = shapes.same_rank(labels, scores)
-        labels = shapes.move_to_last(labels, self.axis)
-        smoothing = smoothing_or_none(self.label_smoothing)
-        if are_logits:
-            return unchecked.softmax(labels, scores, smoothing=smoothing)
-
-        def of_probabilities(p: tf.Tensor) -> Losses:
-            # Keras doesn't normalise again after clipping, so this is no softmax of log p.
-            p = shapes.matched(labels, p)
-            p = probabilities.clip(tf.math.divide_no_nan(p, tf.reduce_sum(p, -1, keepdims=True)))
-            given = {} if smoothing is None else {"smoothing": checks.as_dtype(smoothing, p.dtype)}
-            targets, valid = SoftmaxFormula().targets({"labels": labels, **given}, p)
-            targets = tf.where(valid[..., None], targets, tf.constant(0, p.dtype))
-            losses = Losses(-tf.reduce_sum(targets * tf.math.log(p), -1), ())
-            return losses.also_checking(Check(valid, unchecked.COLUMNS_MESSAGE, labels))
-
-        return probabilities.losses(scores, of_probabilities)
+    def _losses(self, call: Call) -> Losses:
+        labels, scores, epsilon = self._dense(call)
+        smoothing = conversion.smoothing_or_none(self.label_smoothing)
+        losses = evaluate(DenseSoftmax(epsilon), labels, scores, smoothing=smoothing)
+        if self.class_weight is None:
+            return losses
+        weights = options.by_class("class_weight", self.class_weight, scores, losses.values.dtype)
+        return losses._replace(weights=tf.reduce_sum(tf.cast(labels, weights.dtype) * weights, -1))
 
 
 @keras.saving.register_keras_serializable("tflogreg")
-class SparseCategoricalCrossentropy(Loss):
+class SparseCategoricalCrossentropy(CategoricalLoss):
     """`keras.losses.SparseCategoricalCrossentropy`, for labels that are class indices.
+
+    `class_weight` has one number a class, as a sequence or a dictionary, and multiplies each row's
+    sample weight by its class's. `z_loss` adds that factor times `(log Σ exp z)²` to each loss.
 
     >>> loss = SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
     >>> round(float(loss([0, -1], [[0.0, 0.0], [5.0, 1.0]])), 4)
     0.6931
     """
 
-    _options = ("from_logits", "ignore_class", "axis", "label_smoothing")
+    _options = ("from_logits", "ignore_class", "axis", "label_smoothing", "class_weight", "z_loss")
 
     def __init__(
         self,
@@ -110,31 +126,33 @@ class SparseCategoricalCrossentropy(Loss):
         label_smoothing: Any = 0.0,
         name: str | None = "sparse_categorical_crossentropy",
         dtype: Any = None,
+        class_weight: Any = None,
+        z_loss: float = 0.0,
     ) -> None:
-        super().__init__(name=name, reduction=reduction, dtype=dtype)
-        smoothing_or_none(label_smoothing)
+        super().__init__(name, reduction, dtype)
+        conversion.smoothing_or_none(label_smoothing)
+        options.check_weights("class_weight", class_weight)
         self.from_logits = from_logits
         self.ignore_class = ignore_class
         self.axis = axis
         self.label_smoothing = label_smoothing
+        self.class_weight = class_weight
+        self.z_loss = arguments.penalty("z_loss", z_loss)
 
-    def _losses(self, batch: Batch) -> Losses:
-        scores, are_logits = _classes_last(batch, self.from_logits, self.axis)
-        labels = shapes.drop_label_axis(batch.y_true, scores, self.axis)
-
-        def of_logits(logits: tf.Tensor) -> Losses:
-            smoothing = smoothing_or_none(self.label_smoothing)
-            return unchecked.sparse_softmax(labels, logits, smoothing=smoothing)
-
-        if are_logits:
-            losses = of_logits(scores)
-        else:
-            losses = probabilities.losses(
-                scores, lambda p: of_logits(tf.math.log(probabilities.clip(p)))
+    def _losses(self, call: Call) -> Losses:
+        labels, scores, epsilon = self._sparse(call)
+        if self.z_loss and epsilon is not None:
+            raise ValueError(
+                "`z_loss` penalises the logits, which probabilities don't determine. Let the model "
+                "output logits, and pass `from_logits=True`."
             )
-        if self.ignore_class is None:
-            return losses
-        return losses._replace(kept=checks.differs(labels, self.ignore_class))
+        smoothing = conversion.smoothing_or_none(self.label_smoothing)
+        losses = evaluate(SparseSoftmax(epsilon, self.z_loss), labels, scores, smoothing=smoothing)
+        if self.class_weight is not None:
+            dtype = losses.values.dtype
+            weights = options.by_class("class_weight", self.class_weight, scores, dtype)
+            losses = losses._replace(weights=options.of_labels(weights, labels))
+        return self._ignoring(labels, losses)
 
 
 @keras.saving.register_keras_serializable("tflogreg")

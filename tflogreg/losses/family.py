@@ -4,11 +4,12 @@ from typing import Any
 
 import keras
 
-from tflogreg import arguments, checks, families, shapes
-from tflogreg.families import labels as label_kinds
-from tflogreg.kernels import FamilyFormula, Losses, evaluate
-from tflogreg.kernels import columns as label_columns
-from tflogreg.losses.base import Batch, Loss
+from tflogreg import arguments, families
+from tflogreg.kernels import checks, columns
+from tflogreg.kernels.categorical import OfFamily
+from tflogreg.kernels.evaluate import evaluate
+from tflogreg.kernels.reduction import Losses
+from tflogreg.losses.base import Call, Loss
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -33,22 +34,19 @@ class FamilyLoss(Loss):
         dtype: Any = None,
     ) -> None:
         super().__init__(name=name, reduction=reduction, dtype=dtype)
-        arguments.choice("labels", labels, label_kinds.KINDS)
-        self.family = family
+        arguments.choice("labels", labels, families.labels.KINDS)
+        self.family = families.checked(family)
         self.labels = labels
 
-    def _losses(self, batch: Batch) -> Losses:
-        scores = batch.widened(batch.y_pred)
+    def _losses(self, call: Call) -> Losses:
+        scores = call.widened(call.y_pred)
         if scores.shape[-1] not in (None, self.family.num_scores):
             raise checks.InvalidArgument(
                 f"{self.family} takes {self.family.num_scores} scores a row. "
                 f"Received: `y_pred` of shape {scores.shape}"
             )
-        columns = label_columns.as_columns(self.family, self.labels, batch.y_true, scores)
-        scores = shapes.same_rows(columns, scores)
-        expected = label_kinds.describe(self.family, self.labels)
-        message = f"With `labels={self.labels!r}` the labels must be {expected}."
-        return evaluate(FamilyFormula(self.family, self.labels), columns, scores, message)
+        labels = columns.as_columns(self.family, self.labels, call.y_true, scores)
+        return evaluate(OfFamily(self.family, self.labels), labels, scores)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "family": families.to_config(self.family)}

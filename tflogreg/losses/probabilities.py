@@ -1,36 +1,37 @@
-"""Predictions that are probabilities: finding the logits behind them, or clipping them."""
+"""Finds the logits behind predictions that come straight from a sigmoid or a softmax."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
-from tensorflow.python.framework.smart_cond import smart_constant_value
 
-from tflogreg import checks
-from tflogreg.kernels.evaluate import Check, Losses
-from tflogreg.kernels.passes import compute_dtype
+from tflogreg.kernels import internals
 
 
-def logits_of(y_pred: tf.Tensor, from_logits: bool, softmax_axis: int | None) -> tf.Tensor | None:
-    """The logits, if they are given or the loss's own activation made `y_pred` from them.
+def scores_of(
+    y_pred: tf.Tensor, from_logits: bool, softmax_axis: int | None
+) -> tuple[tf.Tensor, float | None]:
+    """The logits and `None` or, if there are no logits, the probabilities and Keras's epsilon.
 
-    That activation is a softmax along `softmax_axis`, or a sigmoid if that is `None`.
+    The logits are `y_pred` if `from_logits`, or the input of the loss's own activation if that
+    made `y_pred`. It is a softmax along `softmax_axis`, or a sigmoid if that is `None`.
     """
-    cached = _cached_logits(y_pred, softmax_axis)
+    cached = logits_behind(y_pred, softmax_axis)
     if cached is None:
-        return y_pred if from_logits else None
+        return y_pred, None if from_logits else keras.config.epsilon()
     if from_logits:
         warnings.warn(
             "The loss has `from_logits=True`, but the predictions come out of a sigmoid or a "
             "softmax. Its input is used in their place. Drop the activation or `from_logits`.",
             stacklevel=2,
         )
-    return cached
+    return cached, None
 
 
-def _cached_logits(y_pred: tf.Tensor, softmax_axis: int | None) -> tf.Tensor | None:
+def logits_behind(y_pred: tf.Tensor, softmax_axis: int | None) -> tf.Tensor | None:
+    """The input of the softmax along that axis, or of the sigmoid, that made `y_pred`."""
+
     def is_axis(axis: Any) -> bool:
         if axis is None or softmax_axis is None:
             return axis is softmax_axis
@@ -39,9 +40,8 @@ def _cached_logits(y_pred: tf.Tensor, softmax_axis: int | None) -> tf.Tensor | N
 
     if origin := getattr(y_pred, "_tflogreg_origin", None):
         return origin.logits if not tf.is_tensor(origin.axis) and is_axis(origin.axis) else None
-    # Keras caches the logits of either activation under one name, and doesn't say which it was.
-    logits = getattr(y_pred, "_keras_logits", None)
-    if isinstance(y_pred, tf.__internal__.EagerTensor):
+    logits = internals.cached_logits(y_pred)
+    if not tf.is_symbolic_tensor(y_pred):
         if logits is None:
             return None
         logits = tf.cast(logits, y_pred.dtype)
@@ -52,26 +52,6 @@ def _cached_logits(y_pred: tf.Tensor, softmax_axis: int | None) -> tf.Tensor | N
         return op.inputs[0] if is_axis(None if op.type == "Sigmoid" else -1) else None
     if logits is not None and op.type == "Transpose" and op.inputs[0].op.type == "Softmax":
         # A softmax along another axis swaps it with the last.
-        order = smart_constant_value(op.inputs[1])
+        order = tf.get_static_value(op.inputs[1])
         return logits if order is not None and is_axis(order[-1]) else None
     return None
-
-
-def losses(y_pred: tf.Tensor, loss: Callable[[tf.Tensor], Losses], per_row: bool = True) -> Losses:
-    """`loss` of `y_pred` in float32 at least, with the check that it holds probabilities."""
-    outside, missing = checks.cannot_be_probabilities(y_pred), tf.math.is_nan(y_pred)
-    p = tf.cast(y_pred, compute_dtype(y_pred.dtype))
-    # Bad values move inside, and come back as NaN below: the gradient of a skipped row stays 0.
-    result = loss(tf.where(missing | outside, tf.constant(0.5, p.dtype), p))
-    if per_row:
-        outside, missing = tf.reduce_any(outside, -1), tf.reduce_any(missing, -1)
-    message = (
-        "With `from_logits=False` the predictions must be probabilities, from 0 to 1. "
-        "If the model outputs scores, pass `from_logits=True`."
-    )
-    return result.nan_unless(~missing).also_checking(Check(~outside, message, y_pred))
-
-
-def clip(p: tf.Tensor) -> tf.Tensor:
-    """`p` kept away from 0 and 1, as in Keras."""
-    return tf.clip_by_value(p, keras.config.epsilon(), 1.0 - keras.config.epsilon())

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tflogreg import checks, reduction, shapes
-from tflogreg.reduction import Divisor
+from tflogreg.kernels import checks, reduction, shapes
+from tflogreg.kernels.reduction import Divisor
 
 
 def is_ragged(y_true: Any, y_pred: Any) -> bool:

@@ -8,55 +8,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from tflogreg import checks, reduction, shapes
 from tflogreg.families import Hinge, Terms
-from tflogreg.kernels import Losses
-from tflogreg.nn import conversion, unchecked
+from tflogreg.kernels import checks, reduction, shapes
+from tflogreg.kernels.binary import HardBinary, LogLoss, SoftBinary
+from tflogreg.kernels.categorical import DenseSoftmax, SparseSoftmax
+from tflogreg.kernels.evaluate import evaluate
+from tflogreg.kernels.reduction import Losses, Reduction
+from tflogreg.nn import conversion
 from tflogreg.nn.conversion import smoothing_or_none
-from tflogreg.reduction import Divisor
-
-
-class Reduction:
-    """The reductions of `tf.compat.v1.losses`, by what they divide the weighted sum by."""
-
-    NONE = "none"
-    """No sum: the weighted losses."""
-    SUM = "weighted_sum"
-    """Nothing. Also spelled `"sum"`."""
-    MEAN = "weighted_mean"
-    """The sum of the weights. Also spelled `"mean"`."""
-    SUM_OVER_BATCH_SIZE = "weighted_sum_over_batch_size"
-    """The number of losses."""
-    SUM_BY_NONZERO_WEIGHTS = SUM_OVER_NONZERO_WEIGHTS = "weighted_sum_by_nonzero_weights"
-    """The number of losses whose weight isn't 0. The default."""
-
-    @classmethod
-    def all(cls) -> tuple[str, ...]:
-        """Every valid name."""
-        return tuple(_DIVISORS)
-
-    @classmethod
-    def validate(cls, key: str) -> None:
-        """Raise a `ValueError` unless `key` names a reduction."""
-        reduction.look_up(_DIVISORS, key)
-
-
-_DIVISORS: dict[Any, Divisor | None] = {
-    Reduction.NONE: None,
-    Reduction.SUM: Divisor.ONE,
-    Reduction.MEAN: Divisor.WEIGHTS,
-    Reduction.SUM_OVER_BATCH_SIZE: Divisor.COUNT,
-    Reduction.SUM_BY_NONZERO_WEIGHTS: Divisor.NONZERO_WEIGHTS,
-    "sum": Divisor.ONE,
-    "mean": Divisor.WEIGHTS,
-    "sum_over_batch_size": Divisor.COUNT,
-}
 
 
 def _reduced(
     losses: Losses, weights: Any, scope: str | None, name: str, dtype: tf.DType
 ) -> tf.Tensor:
-    divisor = reduction.look_up(_DIVISORS, name)
+    divisor = reduction.look_up(reduction.VERSION_1, name)
     if isinstance(weights, int | float) and weights == 1:
         weights = None
     else:
@@ -96,7 +61,8 @@ def sigmoid_cross_entropy(
     """
     logits = conversion.as_floats(logits)
     labels = conversion.as_labels(multi_class_labels, logits)
-    losses = unchecked.binary(labels, logits, smoothing=smoothing_or_none(label_smoothing))
+    kernel = SoftBinary(reduces=reduction != Reduction.NONE)
+    losses = evaluate(kernel, labels, logits, smoothing=smoothing_or_none(label_smoothing))
     return _reduced(losses, weights, scope, reduction, logits.dtype)
 
 
@@ -113,7 +79,7 @@ def softmax_cross_entropy(
     """The softmax loss of each row, weighted and reduced. No gradient goes into the labels."""
     logits = conversion.as_floats(logits)
     labels = tf.stop_gradient(conversion.as_labels(onehot_labels, logits))
-    losses = unchecked.softmax(labels, logits, smoothing=smoothing_or_none(label_smoothing))
+    losses = evaluate(DenseSoftmax(), labels, logits, smoothing=smoothing_or_none(label_smoothing))
     return _reduced(losses, weights, scope, reduction, logits.dtype)
 
 
@@ -134,7 +100,7 @@ def sparse_softmax_cross_entropy(
     labels = shapes.drop_label_axis(conversion.as_tensor(labels, "labels"), logits)
     if not isinstance(weights, int | float):
         weights = shapes.drop_label_axis(conversion.as_labels(weights, logits), logits)
-    losses = unchecked.sparse_softmax(labels, logits)
+    losses = evaluate(SparseSoftmax(), labels, logits)
     return _reduced(losses, weights, scope, reduction, logits.dtype)
 
 
@@ -163,7 +129,31 @@ def hinge_loss(
     logits = conversion.as_tensor(logits, "logits")
     logits = logits if logits.dtype.is_floating else tf.cast(logits, tf.float32)
     message = "`labels` must be 0 or 1. For -1 and +1 use `losses.Hinge`."
-    losses = unchecked.hard_binary(
-        _FlatAtKink(), conversion.as_labels(labels, logits), logits, message
+    losses = evaluate(
+        HardBinary(_FlatAtKink(), (0.0,), message), conversion.as_labels(labels, logits), logits
     )
+    return _reduced(losses, weights, scope, reduction, losses.values.dtype)
+
+
+@conversion.entry_point
+def log_loss(
+    labels: Any,
+    predictions: Any,
+    weights: Any = 1.0,
+    epsilon: float = 1e-7,
+    scope: str | None = None,
+    loss_collection: Any = None,
+    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
+) -> tf.Tensor:
+    """`-y log(p + ε) - (1 - y) log(1 - p + ε)` for each probability `p`, weighted and reduced.
+
+    The result is float32 unless the predictions are float64.
+
+    >>> round(float(log_loss([1, 0], [0.5, 0.5])), 4)
+    0.6931
+    """
+    p = conversion.as_tensor(predictions, "predictions")
+    p = p if p.dtype.is_floating else tf.cast(p, tf.float32)
+    kernel = LogLoss(reduces=reduction != Reduction.NONE, epsilon=float(epsilon))
+    losses = evaluate(kernel, conversion.as_labels(labels, p), p)
     return _reduced(losses, weights, scope, reduction, losses.values.dtype)

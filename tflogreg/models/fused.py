@@ -5,7 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tflogreg import arguments, nn, reduction
+from tflogreg import arguments, nn
+from tflogreg.kernels import reduction
 from tflogreg.nn.conversion import smoothing_or_none
 
 

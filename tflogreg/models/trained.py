@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from tflogreg import arguments, families
 from tflogreg.families.options import logistic_family
+from tflogreg.kernels.base import widened
 from tflogreg.layers import batches
-from tflogreg.layers.head import LinearHead, Probabilities, widened
+from tflogreg.layers.head import LinearHead, Probabilities
 from tflogreg.models.factories import compile_for_head
 from tflogreg.models.float64 import Float64Model, functional
 

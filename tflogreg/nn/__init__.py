@@ -1,5 +1,13 @@
-"""Drop-in versions of the cross-entropies and activations of `tf.nn`, and their relatives."""
+"""Drop-in versions of the cross-entropies and activations of `tf.nn`, and their relatives.
 
+Every other name is `tf.nn`'s own.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tflogreg.nn import mirroring
 from tflogreg.nn.activations import log_softmax, sigmoid, softmax
 from tflogreg.nn.fused import linear_softmax_cross_entropy
 from tflogreg.nn.information import cross_entropy, entropy, kl_divergence
@@ -27,3 +35,12 @@ __all__ = [
     "sparse_softmax_cross_entropy_with_logits",
     "weighted_cross_entropy_with_logits",
 ]
+__all__ += mirroring.passed_names(tf.nn, __all__)
+
+
+def __getattr__(name: str) -> Any:
+    return mirroring.passed_through(tf.nn, __name__, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

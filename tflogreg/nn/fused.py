@@ -4,12 +4,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tflogreg import checks, shapes
-from tflogreg import reduction as reductions
-from tflogreg.kernels import linear
-from tflogreg.kernels.passes import compute_dtype
-from tflogreg.kernels.primitives import width
-from tflogreg.nn import conversion, unchecked
+from tflogreg.families import labels as label_rules
+from tflogreg.families import namespace
+from tflogreg.kernels import checks, internals, linear, shapes
+from tflogreg.kernels import reduction as reductions
+from tflogreg.kernels.base import compute_dtype
+from tflogreg.kernels.categorical import index_message
+from tflogreg.nn import conversion
 
 
 @conversion.entry_point
@@ -45,7 +46,7 @@ def linear_softmax_cross_entropy(
     """
     divisor = reductions.look_up(reductions.SUM_OR_MEAN, reduction)
     smoothing = conversion.smoothing_or_none(label_smoothing)
-    mask = getattr(features, "_keras_mask", None)
+    mask = internals.mask_of(features)
     features, kernel = (
         conversion.as_floats(features, "features"),
         conversion.as_floats(kernel, "kernel"),
@@ -61,22 +62,20 @@ def linear_softmax_cross_entropy(
         kept = checks.differs(labels, ignore_class)
         mask = kept if mask is None else kept & reductions.spread(mask, labels)
     weights, mask = reductions.combine(labels, weights, mask, dtype)
-    _, valid = checks.class_indices(labels, width(kernel))
+    xp = namespace(kernel)
+    _, valid = label_rules.class_indices(labels, xp.width(kernel))
     valid = valid if weights is None else valid | tf.equal(weights, 0.0)
-    labels = checks.after(
-        checks.require_all(valid, unchecked.index_message(kernel.shape[-1]), labels), labels
+    passed = checks.require([checks.Check(valid, index_message(kernel.shape[-1]), labels)])
+    total = linear.total_loss(
+        shapes.as_rows(features),
+        tf.cast(kernel, dtype),
+        tf.zeros([xp.width(kernel)], dtype) if bias is None else bias,
+        shapes.as_vector(tf.ones_like(labels, dtype) if weights is None else weights),
+        shapes.as_vector(labels),
+        None if smoothing is None else xp.astype(smoothing, dtype),
     )
-
-    tensors = {
-        "features": shapes.as_rows(features),
-        "kernel": tf.cast(kernel, dtype),
-        "bias": tf.zeros([width(kernel)], dtype) if bias is None else bias,
-        "labels": shapes.as_vector(labels),
-        "weights": shapes.as_vector(tf.ones_like(labels, dtype) if weights is None else weights),
-    }
-    if smoothing is not None:
-        tensors["smoothing"] = checks.as_dtype(smoothing, dtype)
-    return reductions.divide(linear.total_loss(tensors), divisor, labels, weights, mask)
+    total = total if passed is None else total * tf.cast(passed, dtype)
+    return reductions.divide(total, divisor, labels, weights, mask)
 
 
 def _check_shapes(features: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None) -> None:

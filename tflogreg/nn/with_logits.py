@@ -4,14 +4,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from tflogreg import shapes
 from tflogreg.families import Logit
-from tflogreg.kernels import Losses
-from tflogreg.nn import conversion, unchecked
+from tflogreg.kernels import reduction, shapes
+from tflogreg.kernels.base import Kernel
+from tflogreg.kernels.binary import HardBinary, SoftBinary
+from tflogreg.kernels.categorical import DenseSoftmax, SparseSoftmax
+from tflogreg.kernels.evaluate import evaluate
+from tflogreg.nn import conversion
 
 
-def _result(losses: Losses, logits: tf.Tensor, name: str | None) -> tf.Tensor:
-    values = losses.checked()
+def _unreduced(
+    kernel: Kernel, labels: tf.Tensor, logits: tf.Tensor, name: str | None, pos_weight: Any = None
+) -> tf.Tensor:
+    values = reduction.reduce(evaluate(kernel, labels, logits, pos_weight=pos_weight), None)
     if values.dtype != logits.dtype:
         values = tf.cast(values, logits.dtype)
     return tf.identity(values, name) if name else values
@@ -21,9 +26,9 @@ def _result(losses: Losses, logits: tf.Tensor, name: str | None) -> tf.Tensor:
 def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> tf.Tensor:
-    """`-y log σ(z) - (1 - y) log σ(-z)` for each logit `z` and its label `y` in [0, 1].
+    """`-y log σ(z) - (1 - y) log σ(-z)` for each logit `z` and its label `y`.
 
-    The labels, the logits and the result have one shape.
+    The labels, the logits and the result have one shape. Any finite label has a loss.
 
     >>> sigmoid_cross_entropy_with_logits([1.0, 0.0, 0.0], [0.0, -20.0, float("inf")]).numpy()
     array([6.93147...e-01, 2.061153...e-09, inf], dtype=float32)
@@ -31,7 +36,7 @@ def sigmoid_cross_entropy_with_logits(
     if isinstance(logits, tf.RaggedTensor):
         return tf.ragged.map_flat_values(sigmoid_cross_entropy_with_logits, labels, logits, name)
     logits = conversion.as_floats(logits)
-    return _result(unchecked.binary(conversion.as_labels(labels, logits), logits), logits, name)
+    return _unreduced(SoftBinary(), conversion.as_labels(labels, logits), logits, name)
 
 
 @conversion.entry_point
@@ -47,13 +52,9 @@ def weighted_cross_entropy_with_logits(
     labels = conversion.as_labels(labels, logits)
     pos_weight = conversion.as_labels(pos_weight, logits)
     if pos_weight.shape.rank != 0:
-        shape = tf.broadcast_dynamic_shape(tf.shape(logits), tf.shape(pos_weight))
-        known = tf.broadcast_static_shape(logits.shape, pos_weight.shape)
-        logits = shapes.matched(labels, logits)
-        labels, logits = (
-            tf.ensure_shape(tf.broadcast_to(x, shape), known) for x in (labels, logits)
-        )
-    return _result(unchecked.binary(labels, logits, pos_weight=pos_weight), logits, name)
+        logits, pos_weight = shapes.broadcast(shapes.matched(labels, logits), pos_weight)
+        labels, _ = shapes.broadcast(labels, logits)
+    return _unreduced(SoftBinary(), labels, logits, name, pos_weight)
 
 
 @conversion.entry_point
@@ -66,8 +67,7 @@ def logistic_loss(labels: Any, logits: Any, name: str | None = None) -> tf.Tenso
     logits = conversion.as_floats(logits)
     signs = conversion.as_labels(labels, logits)
     message = "`labels` must be +1 or -1. For 0 and 1 use `sigmoid_cross_entropy_with_logits`."
-    losses = unchecked.hard_binary(Logit(), (tf.cast(signs, tf.float32) + 1) / 2, logits, message)
-    return _result(losses.reporting(signs), logits, name)
+    return _unreduced(HardBinary(Logit(), (-1.0,), message), signs, logits, name)
 
 
 @conversion.entry_point
@@ -76,8 +76,8 @@ def softmax_cross_entropy_with_logits(
 ) -> tf.Tensor:
     """`-Σ y log softmax(z)` along `axis`, which the result drops.
 
-    The labels are non-negative and shaped like the logits, or one row that serves for all. They
-    need not sum to 1, and they get a gradient. A logit of `-inf` masks its class.
+    The labels are shaped like the logits, or are one row that serves for all. They may be any
+    finite numbers, and they get a gradient. A logit of `-inf` masks its class.
 
     >>> softmax_cross_entropy_with_logits([[1, 0, 0]], [[2, -float("inf"), 0.5]]).numpy().round(4)
     array([0.2014], dtype=float32)
@@ -85,9 +85,7 @@ def softmax_cross_entropy_with_logits(
     logits = conversion.as_floats(logits)
     labels = shapes.move_to_last(conversion.as_labels(labels, logits), axis)
     logits = shapes.move_to_last(logits, axis)
-    return _result(
-        unchecked.softmax(shapes.repeat_single_row(labels, logits), logits), logits, name
-    )
+    return _unreduced(DenseSoftmax(), shapes.repeat_single_row(labels, logits), logits, name)
 
 
 @conversion.entry_point
@@ -115,4 +113,4 @@ def sparse_softmax_cross_entropy_with_logits(
     """
     logits = conversion.as_floats(logits)
     labels = conversion.as_tensor(labels, "labels")
-    return _result(unchecked.sparse_softmax(labels, logits), logits, name)
+    return _unreduced(SparseSoftmax(), labels, logits, name)

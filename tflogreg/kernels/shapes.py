@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tflogreg import checks
+from tflogreg.kernels import checks
 
 Shape: TypeAlias = list[int] | tf.Tensor
 
@@ -87,6 +87,17 @@ def repeat_single_row(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     return tf.broadcast_to(labels, tf.where(single, other, own))
 
 
+def broadcast(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Both tensors in the shape that they broadcast to."""
+    if a.shape.is_fully_defined() and a.shape == b.shape:
+        return a, b
+    shape = tf.broadcast_dynamic_shape(tf.shape(a), tf.shape(b))
+    known = tf.broadcast_static_shape(a.shape, b.shape)
+    return tf.ensure_shape(tf.broadcast_to(a, shape), known), tf.ensure_shape(
+        tf.broadcast_to(b, shape), known
+    )
+
+
 def same_rank(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Reconcile a trailing axis of length 1 as Keras does: add it to a vector, or else drop it."""
     if a.shape.rank is None or b.shape.rank is None:
@@ -159,7 +170,8 @@ def as_vector(x: tf.Tensor) -> tf.Tensor:
 def like(x: tf.Tensor, model: tf.Tensor, *, per_row: bool = False) -> tf.Tensor:
     """`x`, flattened from `model`, in the shape of `model` (less its last axis, if `per_row`)."""
     stop = -1 if per_row else None
-    x = tf.reshape(x, of(model)[:stop])
-    if model.shape.rank is not None:
+    if model.shape.rank is None or x.shape.rank != model.shape[:stop].rank:
+        x = tf.reshape(x, of(model)[:stop])
+    if model.shape.rank is not None and not tf.executing_eagerly():
         x.set_shape(model.shape[:stop])
     return x

@@ -1,0 +1,60 @@
+"""Sigmoid, softmax and log-softmax, with gradients that stay exact where the output saturates."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tflogreg.families import Logit
+from tflogreg.families import softmax as formulas
+from tflogreg.kernels import gradients, routes
+from tflogreg.kernels.routes import Route
+
+
+def sigmoid(scores: tf.Tensor) -> tf.Tensor:
+    """The sigmoid of a float32 or float64 vector."""
+    return gradients.in_own_graph(_sigmoid, routes.choose(scores.shape), scores)
+
+
+def softmax(scores: tf.Tensor) -> tf.Tensor:
+    """The softmax of each row of a float32 or float64 matrix."""
+    return _of_rows(formulas.softmax, formulas.softmax_gradient, scores)
+
+
+def log_softmax(scores: tf.Tensor) -> tf.Tensor:
+    """The logarithm of `softmax`."""
+    return _of_rows(formulas.log_softmax, formulas.log_softmax_gradient, scores)
+
+
+def _apply(formula: Callable, *tensors: tf.Tensor) -> tf.Tensor:
+    return formula(*tensors)
+
+
+def _sigmoid_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+    p, q = Logit().probabilities(scores)
+    return upstream * p * q
+
+
+def _sigmoid(route: Route, scores: tf.Tensor) -> tf.Tensor:
+    def backward(upstream: tf.Tensor) -> tf.Tensor:
+        return routes.run(route, _apply, _sigmoid_gradient, scores, upstream)
+
+    return gradients.attach(tf.sigmoid(scores), [scores], backward)
+
+
+def _of_rows(formula: Callable, gradient: Callable, scores: tf.Tensor) -> tf.Tensor:
+    route = routes.choose(scores.shape)
+    # Activations end up in exported models, which should neither pad nor compile as they serve.
+    is_exportable = route is Route.PADDED and not tf.executing_eagerly()
+    static = formula, Route.PLAIN if is_exportable else route, gradient, route
+    return gradients.in_own_graph(_attached, static, scores)
+
+
+def _attached(static: tuple[Callable, Route, Callable, Route], scores: tf.Tensor) -> tf.Tensor:
+    formula, forward_route, gradient, backward_route = static
+
+    def backward(upstream: tf.Tensor) -> tf.Tensor:
+        return routes.run(backward_route, _apply, gradient, result, upstream)
+
+    value = gradients.unrecorded(forward_route, _apply, formula, scores)
+    result = gradients.attach(value, [scores], backward)
+    return result

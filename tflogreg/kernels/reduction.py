@@ -1,0 +1,210 @@
+"""Weights, masks and reduction: the one place where losses become a result."""
+
+import enum
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tflogreg.families import namespace
+from tflogreg.kernels import checks, shapes
+from tflogreg.kernels.checks import Check
+
+
+class Losses(NamedTuple):
+    """Float32 or float64 losses that are NaN wherever an input is invalid."""
+
+    values: tf.Tensor
+    checks: Callable[[], Iterable[Check]]
+    """Finds the invalid inputs. It is called only if a loss that counts is NaN."""
+    kept: tf.Tensor | None = None
+    """False where the label is one to ignore."""
+    weights: tf.Tensor | None = None
+    """The weights that the labels bring with them, which multiply the caller's."""
+    shares: tf.Tensor | None = None
+    """How much each loss counts in the divisor of a mean, if some of its entries are ignored."""
+
+
+class Divisor(enum.Enum):
+    """What the weighted sum of the losses is divided by."""
+
+    ONE = enum.auto()
+    COUNT = enum.auto()
+    """The number of unmasked losses."""
+    WEIGHTS = enum.auto()
+    """The sum of their weights."""
+    NONZERO_WEIGHTS = enum.auto()
+    """The number of them whose weight isn't 0."""
+
+
+class Reduction:
+    """The reductions of `tf.compat.v1.losses`, by what they divide the weighted sum by."""
+
+    NONE = "none"
+    """No sum: the weighted losses."""
+    SUM = "weighted_sum"
+    """Nothing. Also spelled `"sum"`."""
+    MEAN = "weighted_mean"
+    """The sum of the weights. Also spelled `"mean"`."""
+    SUM_OVER_BATCH_SIZE = "weighted_sum_over_batch_size"
+    """The number of losses."""
+    SUM_BY_NONZERO_WEIGHTS = SUM_OVER_NONZERO_WEIGHTS = "weighted_sum_by_nonzero_weights"
+    """The number of losses whose weight isn't 0. The default."""
+
+    @classmethod
+    def all(cls) -> tuple[str, ...]:
+        """Every valid name."""
+        return tuple(VERSION_1)
+
+    @classmethod
+    def validate(cls, key: str) -> None:
+        """Raises a `ValueError` unless `key` names a reduction."""
+        look_up(VERSION_1, key)
+
+
+VERSION_1: dict[Any, Divisor | None] = {
+    Reduction.NONE: None,
+    Reduction.SUM: Divisor.ONE,
+    Reduction.MEAN: Divisor.WEIGHTS,
+    Reduction.SUM_OVER_BATCH_SIZE: Divisor.COUNT,
+    Reduction.SUM_BY_NONZERO_WEIGHTS: Divisor.NONZERO_WEIGHTS,
+    "sum": Divisor.ONE,
+    "mean": Divisor.WEIGHTS,
+    "sum_over_batch_size": Divisor.COUNT,
+}
+"""TensorFlow 1's names for its reductions."""
+
+KERAS: dict[Any, Divisor | None] = {
+    "sum_over_batch_size": Divisor.COUNT,
+    "mean": Divisor.COUNT,
+    "mean_with_sample_weight": Divisor.WEIGHTS,
+    "sum": Divisor.ONE,
+    "none": None,
+    None: None,
+}
+"""Keras's names for its reductions."""
+
+SUM_OR_MEAN: dict[Any, Divisor | None] = {name: KERAS[name] for name in ("mean", "sum")}
+"""The reductions of what has to give one number."""
+
+
+def look_up(reductions: dict[Any, Divisor | None], reduction: Any) -> Divisor | None:
+    """The divisor of a named reduction."""
+    if reduction not in reductions:
+        raise ValueError(
+            f"`reduction` must be one of {list(reductions)}. Received: reduction={reduction!r}"
+        )
+    return reductions[reduction]
+
+
+def keras_name(reduction: Any) -> Any:
+    """Keras's name for one of `Reduction`'s values. Any other name is left as it is."""
+    if reduction in KERAS or reduction not in VERSION_1:
+        return reduction
+    for name, divisor in KERAS.items():
+        if divisor is VERSION_1[reduction]:
+            return name
+    raise ValueError(
+        "A loss class can't divide by the number of non-zero weights. For weights of 0 and 1, "
+        f'"mean_with_sample_weight" is the same. Received: reduction={reduction!r}'
+    )
+
+
+def spread(weights: tf.Tensor, losses: tf.Tensor) -> tf.Tensor:
+    """Weights or a mask broadcast to the shape of `losses`, which they may not enlarge."""
+    own, target = weights.shape, losses.shape
+    if own.rank is None or target.rank is None:
+        # A trailing axis too many is dropped; missing axes are left to broadcasting.
+        weights = tf.reshape(weights, tf.shape(weights)[: tf.rank(losses)])
+    else:
+        if own.rank == target.rank + 1 and own[-1] in (1, None):
+            weights = tf.squeeze(weights, -1)
+        elif own.rank == target.rank - 1 and target[-1] == 1:
+            weights = tf.expand_dims(weights, -1)
+        if not shapes.may_broadcast(weights.shape, target):
+            raise checks.InvalidArgument(
+                "Weights and masks must broadcast to the shape of the losses; for one weight a "
+                f"sequence, use shape (batch, 1). Received: {own} for losses of shape {target}"
+            )
+        if weights.shape == target and target.is_fully_defined():
+            return weights
+    return tf.broadcast_to(weights, shapes.of(losses))
+
+
+def combine(
+    like: tf.Tensor, weights: Any, mask: tf.Tensor | None, dtype: tf.DType
+) -> tuple[tf.Tensor | None, tf.Tensor | None]:
+    """The weights, 0 where masked, and the mask, both in the shape of `like` or `None`."""
+    if weights is not None:
+        weights = spread(namespace(like).astype(weights, dtype), like)
+    if mask is not None:
+        mask = tf.cast(spread(mask, like), dtype)
+        weights = mask if weights is None else tf.math.multiply_no_nan(weights, mask)
+    return weights, mask
+
+
+def divide(
+    total: tf.Tensor,
+    divisor: Divisor | None,
+    like: tf.Tensor,
+    weights: tf.Tensor | None,
+    mask: tf.Tensor | None,
+) -> tf.Tensor:
+    """`total` over the divisor, or 0 if that is 0. The last three are as for `combine`."""
+    if divisor is Divisor.ONE:
+        return total
+    counted = mask if divisor is Divisor.COUNT else weights
+    if counted is None:
+        if like.shape.is_fully_defined():
+            return total / max(like.shape.num_elements(), 1)
+        return tf.math.divide_no_nan(total, tf.cast(tf.size(like, tf.int64), total.dtype))
+    if divisor is Divisor.NONZERO_WEIGHTS:
+        counted = tf.cast(tf.not_equal(counted, 0.0), total.dtype)
+    return tf.math.divide_no_nan(total, tf.reduce_sum(counted))
+
+
+def weights_of(losses: Losses, weights: Any, mask: tf.Tensor | None) -> tuple[Any, Any]:
+    """What `combine` gives, with the ignored labels and the weights of `losses` itself."""
+    if losses.kept is not None:
+        mask = losses.kept if mask is None else losses.kept & spread(mask, losses.values)
+    weights, mask = combine(losses.values, weights, mask, losses.values.dtype)
+    if losses.weights is None:
+        return weights, mask
+    if weights is None:
+        return losses.weights, mask
+    return tf.math.multiply_no_nan(losses.weights, weights), mask
+
+
+def reduce(
+    losses: Losses, divisor: Divisor | None, weights: Any = None, mask: tf.Tensor | None = None
+) -> tf.Tensor:
+    """The weighted losses, summed and divided unless `divisor` is `None`.
+
+    A loss that is masked or has weight 0 counts as 0 and is not checked, whatever its row holds.
+    """
+    values = losses.values
+    weights, mask = weights_of(losses, weights, mask)
+    if weights is not None:
+        values = tf.math.multiply_no_nan(values, weights)
+
+    def counted_checks(weights: tf.Tensor | None = weights) -> Iterator[Check]:
+        for check in losses.checks():
+            yield (
+                check
+                if weights is None
+                else check._replace(valid=check.valid | tf.equal(weights, 0.0))
+            )
+
+    total = tf.reduce_sum(values)
+    passed = checks.explain_nan(total, counted_checks)
+    if losses.shares is not None:
+        weights, mask = (losses.shares * (1.0 if x is None else x) for x in (weights, mask))
+    result = values if divisor is None else divide(total, divisor, values, weights, mask)
+    # This factor of 1 makes the gradient wait for the checks, so that no NaN reaches the weights.
+    return result if passed is None else result * tf.cast(passed, result.dtype)
+
+
+def per_replica(mean: tf.Tensor) -> tf.Tensor:
+    """A replica's share of a mean, as in Keras: gradients are summed across the replicas."""
+    replicas = tf.distribute.get_strategy().num_replicas_in_sync
+    return mean / replicas if replicas > 1 else mean

@@ -1,0 +1,133 @@
+"""The Keras focal losses of one distribution over the classes."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tflogreg.kernels.categorical import DenseFocal, SparseFocal
+from tflogreg.kernels.evaluate import evaluate
+from tflogreg.kernels.reduction import Losses
+from tflogreg.losses import options
+from tflogreg.losses.base import Call
+from tflogreg.losses.categorical import CategoricalLoss
+from tflogreg.nn import conversion
+
+
+class _Focal(CategoricalLoss):
+    def __init__(
+        self, alpha: Any, gamma: float, from_logits: bool, axis: int, *common: Any
+    ) -> None:
+        super().__init__(*common)
+        options.finite_number("gamma", gamma)
+        options.check_weights("alpha", alpha)
+        self.alpha = alpha
+        self.gamma = gamma
+        self.from_logits = from_logits
+        self.axis = axis
+
+    def _alpha(self, scores: tf.Tensor) -> tf.Tensor:
+        """One number, or a vector with one for each class."""
+        dtype = tf.float64 if scores.dtype == tf.float64 else tf.float32
+        shape = self.alpha.shape if hasattr(self.alpha, "shape") else np.shape(self.alpha)
+        alpha = tf.cast(tf.convert_to_tensor(self.alpha, dtype_hint=dtype), dtype)
+        if all(n == 1 for n in shape):
+            return tf.reshape(alpha, [])
+        # Keras broadcasts `alpha`, so one for classes on another axis has axes of length 1.
+        return options.by_class("alpha", tf.squeeze(alpha), scores, dtype)
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+class CategoricalFocalCrossentropy(_Focal):
+    """`keras.losses.CategoricalFocalCrossentropy`: `-Σ alpha · y · (1 - p)^gamma · log p`.
+
+    `alpha` is one number, or one for each class.
+
+    >>> round(float(CategoricalFocalCrossentropy(from_logits=True)([[1, 0]], [[0.0, 0.0]])), 4)
+    0.0433
+    """
+
+    _options = ("alpha", "gamma", "from_logits", "label_smoothing", "axis")
+
+    def __init__(
+        self,
+        alpha: Any = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        label_smoothing: Any = 0.0,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = "categorical_focal_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(alpha, gamma, from_logits, axis, name, reduction, dtype)
+        conversion.smoothing_or_none(label_smoothing)
+        self.label_smoothing = label_smoothing
+
+    def _losses(self, call: Call) -> Losses:
+        labels, scores, epsilon = self._dense(call)
+        kernel, alpha = DenseFocal(epsilon, float(self.gamma)), self._alpha(scores)
+        smoothing = conversion.smoothing_or_none(self.label_smoothing)
+        return evaluate(kernel, labels, scores, smoothing=smoothing, pos_weight=alpha)
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+class SparseCategoricalFocalCrossentropy(_Focal):
+    """`keras.losses.SparseCategoricalFocalCrossentropy`: the same loss, for class indices."""
+
+    _options = ("alpha", "gamma", "from_logits", "ignore_class", "axis")
+
+    def __init__(
+        self,
+        alpha: Any = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = "sparse_categorical_focal_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(alpha, gamma, from_logits, axis, name, reduction, dtype)
+        self.ignore_class = ignore_class
+
+    def _losses(self, call: Call) -> Losses:
+        labels, scores, epsilon = self._sparse(call)
+        losses = evaluate(SparseFocal(epsilon, float(self.gamma)), labels, scores)
+        alpha = self._alpha(scores)
+        alpha = options.of_labels(alpha, labels) if alpha.shape.rank else alpha
+        values = tf.math.multiply_no_nan(losses.values, alpha)
+        return self._ignoring(labels, losses._replace(values=values))
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+@conversion.entry_point
+def categorical_focal_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    alpha: Any = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    label_smoothing: Any = 0.0,
+    axis: int = -1,
+) -> tf.Tensor:
+    """The loss of each sample under `CategoricalFocalCrossentropy`."""
+    loss = CategoricalFocalCrossentropy(alpha, gamma, from_logits, label_smoothing, axis)
+    return loss.call(y_true, y_pred)
+
+
+@keras.saving.register_keras_serializable("tflogreg")
+@conversion.entry_point
+def sparse_categorical_focal_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    alpha: Any = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    ignore_class: int | None = None,
+    axis: int = -1,
+) -> tf.Tensor:
+    """The loss of each sample under `SparseCategoricalFocalCrossentropy`."""
+    loss = SparseCategoricalFocalCrossentropy(alpha, gamma, from_logits, ignore_class, axis)
+    return loss.call(y_true, y_pred)
