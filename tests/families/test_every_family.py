@@ -21,20 +21,25 @@ DEFINITIONS = {
     ),
     families.Probit(): (lambda z: -log_ncdf(z), lambda z: -log_ncdf(-z)),
     families.Cloglog(): (lambda z: -log_one_minus_exp(mpmath.exp(z)), mpmath.exp),
+    families.Focal(1.5, 0.3): (
+        lambda z: 0.3 * mpmath.log1p(mpmath.exp(-z)) / (1 + mpmath.exp(z)) ** 1.5,
+        lambda z: 0.7 * mpmath.log1p(mpmath.exp(z)) / (1 + mpmath.exp(-z)) ** 1.5,
+    ),
     families.Hinge(): (lambda z: max(0, 1 - z), lambda z: max(0, 1 + z)),
     families.Hinge(0.5): (lambda z: huber(1 - z, 0.5), lambda z: huber(1 + z, 0.5)),
     families.SquaredHinge(): (lambda z: max(0, 1 - z) ** 2, lambda z: max(0, 1 + z) ** 2),
 }
+BUILT_IN = [families.Logit, families.Probit, families.Cloglog]
 FAMILIES = [
     *(families.TwoClass(loss) for loss in DEFINITIONS),
     *(families.OneVsRest(loss, 3) for loss in DEFINITIONS),
-    *(families.OneVsOne(loss, 4) for loss in DEFINITIONS if loss.threshold == 0),
-    *(families.MultiLabel(link(), 3, pos_weight=2.5) for link in families.LINKS.values()),
+    *(families.OneVsOne(loss, 4) for loss in DEFINITIONS if loss.symmetric),
+    *(families.MultiLabel(link(), 3, pos_weight=2.5) for link in BUILT_IN),
     *(families.MulticlassHinge(m, 4) for m in DEFINITIONS if isinstance(m, families.MarginLoss)),
     families.Softmax(4),
     families.Softmax(4, reference_class=1),
 ]
-LINKS = [link() for link in families.LINKS.values()]
+LINKS = [link() for link in BUILT_IN]
 
 
 def log_ncdf(z):
@@ -87,8 +92,11 @@ def hessian(family, y, z):
 class TestEveryFamily:
     def test_matches_mpmath(self, family):
         y, z = sample(family)
-        inputs = tf.constant(y), tf.constant(z)
-        ours = family.value(*inputs), family.gradient(*inputs), hessian(family, *inputs)
+        in_numpy, in_tensorflow = (
+            (family.value(*inputs), family.gradient(*inputs), hessian(family, *inputs))
+            for inputs in [(y, z), (tf.constant(y), tf.constant(z))]
+        )
+        assert all(isinstance(x, np.ndarray) for x in in_numpy[:2])
         unit = np.eye(family.num_scores, dtype=int)
         for row in range(len(z)):
 
@@ -100,7 +108,8 @@ class TestEveryFamily:
 
             gradient = [derivative(a) for a in unit]
             second = [[derivative(a + b) for a in unit] for b in unit]
-            for got, exact in zip(ours, (derivative(0 * unit[0]), gradient, second), strict=True):
+            expected = 2 * (derivative(0 * unit[0]), gradient, second)
+            for got, exact in zip(in_numpy + in_tensorflow, expected, strict=True):
                 np.testing.assert_allclose(got[row], exact, rtol=1e-11, atol=1e-14)
 
     def test_matches_autodiff(self, family):
@@ -156,7 +165,8 @@ def test_links_are_exact_in_both_tails(link):
         got = tf.function(all_terms, jit_compile=bool(jit))(link, tf.constant(z.astype(dtype)))
         with np.errstate(over="ignore"):
             expected = exact.astype(dtype)
-        np.testing.assert_allclose(got, expected, rtol=rtol, atol=np.finfo(dtype).tiny)
+        for found in (got, all_terms(link, z.astype(dtype))):  # In TensorFlow and in NumPy.
+            np.testing.assert_allclose(found, expected, rtol=rtol, atol=np.finfo(dtype).tiny)
 
 
 @pytest.mark.parametrize("loss", DEFINITIONS, ids=repr)

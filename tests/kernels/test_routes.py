@@ -1,4 +1,4 @@
-"""Every route gives the same numbers, and only a bounded number of shapes are compiled."""
+"""Every route gives the same numbers, the shapes alone choose it, and compilations are bounded."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.harness import MODES, assert_refused, assert_same, random_batch, with_gradients
 from tflogreg import losses, nn
-from tflogreg.kernels import budget, routes
+from tflogreg.kernels import routes
 
 FUNCTIONS = [
     ("sparse", "sparse_softmax_cross_entropy_with_logits"),
@@ -16,19 +16,8 @@ FUNCTIONS = [
 
 
 @pytest.fixture(autouse=True)
-def compiled(monkeypatch):
-    """Shrinks the thresholds, and gives the numbers of rows that get compiled."""
-    for name, value in {
-        "SMALL": 100,
-        "BLOCK": 640,
-        "HUGE": 2000,
-        "_budget": budget.Budget(),
-    }.items():
-        monkeypatch.setattr(routes, name, value)
-    routes._blocks_if_large.cache_clear()
-    rows_seen, whole = set(), routes._whole
-    monkeypatch.setattr(routes, "_whole", lambda s, rows: rows_seen.add(rows) or whole(s, rows))
-    return rows_seen
+def compile_small_inputs(monkeypatch):
+    monkeypatch.setattr(routes, "SMALL", 100)
 
 
 def any_rows(function, *batch):
@@ -36,33 +25,57 @@ def any_rows(function, *batch):
     return tf.function(function, input_signature=specs)
 
 
+def is_compiled(function, *batch):
+    return "XlaMustCompile" in str(function.get_concrete_function(*batch).graph.as_graph_def())
+
+
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
-@pytest.mark.parametrize("shape", [(40, 5), (2, 10, 40), (70, 40)])
-def test_known_shapes(kind, name, shape, compiled):
+@pytest.mark.parametrize("shape", [(41, 5), (2, 10, 50)])
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_known_shapes(kind, name, shape, mode):
     batch = random_batch(kind, shape)
-    ours = MODES["function"](with_gradients(getattr(nn, name)))(*batch)
+    ours = MODES[mode](with_gradients(getattr(nn, name)))(*batch)
     assert_same(ours, with_gradients(getattr(tf.nn, name))(*batch))
-    assert np.prod(shape[:-1]) in compiled
+    assert is_compiled(tf.function(getattr(nn, name)), *batch)
 
 
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
-def test_unknown_rows_compile_one_block(kind, name, compiled):
-    labels, logits = random_batch(kind, (70, 40))
+def test_unknown_rows(kind, name):
+    labels, logits = random_batch(kind, (70, 50))
     ours = any_rows(with_gradients(getattr(nn, name)), labels, logits)
-    for rows in (1, 15, 16, 17, 64, 70):
+    for rows in (0, 1, 63, 64, 65, 70):
         batch = labels[:rows], logits[:rows]
         assert_same(ours(*batch), with_gradients(getattr(tf.nn, name))(*batch))
-    assert compiled == {16}
+    assert is_compiled(ours)
+
+
+@pytest.mark.parametrize("width", [1, 10, 1000, 50_000])
+def test_few_numbers_of_rows_are_compiled_and_little_is_wasted(width):
+    sizes = np.array(routes.padded_sizes(width))
+    rows = np.arange(1, 100_000)
+    padded = sizes[np.searchsorted(sizes, rows)]
+    assert len(set(padded)) <= 64
+    assert ((padded - rows) * width <= np.maximum(0.25 * rows * width, 4096)).all()
+
+
+@pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
+def test_results_do_not_depend_on_earlier_calls(kind, name):
+    function, batch = with_gradients(getattr(nn, name)), random_batch(kind, (512, 100))
+    first = function(*batch)
+    for rows in (500, 505, 512, 512):
+        function(*(x[:rows] for x in batch))
+    for before, after in zip(first, function(*batch), strict=True):
+        np.testing.assert_array_equal(before, after)
 
 
 def test_options_and_checks_on_the_compiled_routes():
-    labels, logits = random_batch("binary", (70, 40), dtype="float16")
-    options = {"label_smoothing": 0.1, "pos_weight": np.arange(40)}
+    labels, logits = random_batch("binary", (70, 50), dtype="float16")
+    options = {"label_smoothing": 0.1, "pos_weight": np.arange(50)}
     loss = with_gradients(losses.BinaryCrossentropy(True, **options))
     assert_same(any_rows(loss, labels, logits)(labels, logits), MODES["xla"](loss)(labels, logits))
     for kind, name in FUNCTIONS:
-        labels, logits = (x.numpy() for x in random_batch(kind, (70, 40)))
-        labels[69] = -1
+        labels, logits = (x.numpy() for x in random_batch(kind, (2, 10, 50)))
+        labels[-1, -1] = -1 if kind == "sparse" else np.nan
         assert_refused("function", getattr(nn, name), labels, logits, match="must be")
 
 
@@ -78,86 +91,39 @@ def test_jacobians_and_forward_mode_on_the_compiled_routes(unknown):
 
         return run
 
-    batch = random_batch("dense", (20, 40))
+    batch = random_batch("dense", (20, 50))
     ours = any_rows(derivatives(nn), *batch) if unknown else tf.function(derivatives(nn))
     assert_same(ours(*batch), derivatives(tf.nn)(*batch))
 
 
-def test_second_derivatives_through_a_jacobian_on_the_compiled_routes():
+@pytest.mark.parametrize(("kind", "name"), [FUNCTIONS[0], FUNCTIONS[2]])
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_second_derivatives_through_a_jacobian_on_the_compiled_routes(kind, name, wrap):
     def hessian(module, labels, logits):
         with tf.GradientTape() as outer:
             outer.watch(logits)
             with tf.GradientTape() as inner:
                 inner.watch(logits)
-                loss = module.sparse_softmax_cross_entropy_with_logits(labels, logits)
+                loss = getattr(module, name)(labels, logits)
             penalty = tf.square(inner.jacobian(loss, logits))
         return outer.gradient(penalty, logits)
 
-    batch = random_batch("sparse", (4, 40))
-    assert_same(tf.function(hessian)(nn, *batch), hessian(tf.nn, *batch))
+    batch = random_batch(kind, (4, 50))
+    assert_same(wrap(hessian)(nn, *batch), hessian(tf.nn, *batch))
 
 
-def test_many_lengths_compile_few_shapes(compiled):
-    labels, logits = random_batch("sparse", (45, 40))
-    for rows in np.repeat(np.arange(20, 45), 3):
-        batch = labels[:rows], logits[:rows]
-        found = nn.sparse_softmax_cross_entropy_with_logits(*batch)
-        assert_same(found, tf.nn.sparse_softmax_cross_entropy_with_logits(*batch))
-    assert compiled == {16, 20, 21, 22, 23}
-
-
-def test_endless_retracing_falls_back_to_plain_ops(monkeypatch):
-    monkeypatch.setattr(budget, "_MAX_GRAPHS", 1)
-    monkeypatch.setattr(budget.Budget, "admits", lambda self, kernel, rows, width: rows is None)
-    function = tf.function(nn.sparse_softmax_cross_entropy_with_logits)
-    for rows, is_compiled in [(20, True), (21, False)]:
-        batch = random_batch("sparse", (rows, 40))
-        graph = function.get_concrete_function(*batch).graph.as_graph_def()
-        assert ("XlaMustCompile" in str(graph)) == is_compiled
-        assert_same(function(*batch), tf.nn.sparse_softmax_cross_entropy_with_logits(*batch))
-
-
-def test_without_xla(monkeypatch, compiled):
-    function = tf.function
-
-    def no_xla(*args, jit_compile=None, **kwargs):
-        if jit_compile:
-            raise tf.errors.UnimplementedError(None, None, "XLA isn't linked in")
-        return function(*args, **kwargs)
-
-    monkeypatch.setattr(tf, "function", no_xla)
-    monkeypatch.setattr(routes, "_xla_works", routes._xla_works.__wrapped__)
-    batch = random_batch("dense", (70, 40))
-    ours = MODES["function"](with_gradients(nn.softmax_cross_entropy_with_logits))(*batch)
-    assert_same(ours, with_gradients(tf.nn.softmax_cross_entropy_with_logits)(*batch))
-    assert not compiled
-
-
-def test_a_jacobian_and_a_map_through_blocks_that_overlap(monkeypatch):
-    monkeypatch.setattr(budget.Budget, "admits", lambda self, kernel, rows, width: rows is None)
-
-    def vectorised(module, labels, logits):
-        loss = module.sparse_softmax_cross_entropy_with_logits
-        with tf.GradientTape() as tape:
-            tape.watch(logits)
-            values = loss(labels, logits)
-        mapped = tf.vectorized_map(lambda z: loss(labels, z), tf.stack([logits, -logits]))
-        return tape.jacobian(values, logits), mapped
-
-    batch = random_batch("sparse", (21, 40))
-    assert_same(tf.function(vectorised)(nn, *batch), vectorised(tf.nn, *batch))
+def test_without_xla(monkeypatch):
+    monkeypatch.setattr(routes, "_xla_works", lambda: False)
+    batch = random_batch("dense", (70, 50))
+    ours = tf.function(with_gradients(nn.softmax_cross_entropy_with_logits))
+    assert_same(ours(*batch), with_gradients(tf.nn.softmax_cross_entropy_with_logits)(*batch))
+    assert not is_compiled(ours, *batch)
 
 
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
 @pytest.mark.parametrize("mode", ["function", "xla"])
-@pytest.mark.parametrize("rows", [4096, 4097])
-def test_many_narrow_rows(kind, name, mode, rows):
-    def mapped(module):
-        loss = getattr(module, name)
-        return with_gradients(lambda *batch: tf.vectorized_map(lambda x: loss(*x), batch))
-
-    batch = random_batch(kind, (2, rows, 5))
-    first = [x[0] for x in batch]
-    ours = MODES[mode](with_gradients(getattr(nn, name)))(*first)
-    assert_same(ours, with_gradients(getattr(tf.nn, name))(*first))
-    assert_same(MODES[mode](mapped(nn))(*batch), with_gradients(getattr(tf.nn, name))(*batch))
+def test_a_map_over_compiled_batches(kind, name, mode):
+    loss = getattr(nn, name)
+    mapped = with_gradients(lambda *batch: tf.vectorized_map(lambda x: loss(*x), batch))
+    batch = random_batch(kind, (2, 41, 5))
+    assert_same(MODES[mode](mapped)(*batch), with_gradients(getattr(tf.nn, name))(*batch))

@@ -1,5 +1,7 @@
 """The inputs on which keras.losses fails, or is silently wrong."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from tests.harness import (
     random_batch,
     value_and_gradient,
 )
-from tflogreg import nn
+from tflogreg import losses, nn
 from tflogreg.losses import BinaryCrossentropy as Binary
 from tflogreg.losses import CategoricalCrossentropy as Categorical
 from tflogreg.losses import Hinge, SquaredHinge, binary_crossentropy
@@ -48,9 +50,10 @@ def test_sparse_labels_may_be_a_column(mode):
         (Binary(), [[1.0, 0]], [[-3.0, 2]], "from_logits"),
         (Categorical(), [[1.0, 0]], [[3.0, 2]], "from_logits"),
         (Sparse(), [0], [[-0.3, 0.2]], "from_logits"),
-        (Binary(True, label_smoothing=0.5), [[-0.1, 0]], [[0.0, 0]], "between 0 and 1"),
+        (Binary(True, label_smoothing=0.5), [[-0.6, 0]], [[0.0, 0]], "between 0 and 1"),
+        (Binary(True), [[255.0]], [[0.5]], "between 0 and 1"),
         (Binary(), [[2.0]], [[0.5]], "between 0 and 1"),
-        (Categorical(), [[2.0, -1]], [[0.5, 0.5]], "non-negative"),
+        (Categorical(), [[NAN, 1]], [[0.5, 0.5]], "finite"),
         (Sparse(True), [1.9], [[0.0, 0, 0]], "whole numbers"),
         (Sparse(True, label_smoothing=0.1), [3], [[0.0, 0, 0]], "whole numbers"),
         (Hinge(), [[2.0]], [[0.0]], "Hinge labels"),
@@ -110,6 +113,39 @@ def test_probabilities_without_logits_are_clipped():
 def test_probabilities_taken_for_logits_warn():
     with pytest.warns(UserWarning, match="from_logits=True"):
         assert_close(Binary(True)([[0.0]], keras.activations.sigmoid(tf.constant([[20.0]]))), 20)
+
+
+@main_modes
+def test_labels_a_little_outside_the_unit_interval(mode):
+    found = MODES[mode](value_and_gradient(Binary(True)))([[1.125]], [[2.0]])
+    assert_close(found, (-0.12307199, [[-0.24420292]]))
+
+
+@main_modes
+@pytest.mark.parametrize("loss", [Binary(True, reduction=None), partial(binary_crossentropy, from_logits=True)])
+def test_unreduced_binary_losses_take_placeholder_labels(loss, mode):
+    assert_close(MODES[mode](loss)([[-1.0], [255]], [[2.0], [0]]), [4.1269280, LOG2])
+
+
+@pytest.mark.parametrize("name", ["BinaryCrossentropy", "CategoricalCrossentropy", "Hinge"])
+@pytest.mark.parametrize(
+    ("shape", "weight_shape"),
+    [((6, 4), (6, 1)), ((6, 4), (6,)), ((6, 4), (1, 1)), ((6, 2, 4), (6, 2, 1)), ((6, 1, 4), (6,))],
+)
+def test_unreduced_losses_have_the_shape_of_keras(name, shape, weight_shape):
+    labels, scores = random_batch("binary", shape)
+    args = tf.round(labels), tf.sigmoid(scores), random_batch("binary", weight_shape, 1)[0]
+    ours, theirs = (getattr(m, name)(reduction="none")(*args) for m in (losses, keras.losses))
+    assert_close(ours, theirs)
+
+
+def test_a_bad_label_stops_fit_before_the_weights_change():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    model.compile("sgd", Binary(True))
+    before = model.get_weights()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="between 0 and 1"):
+        model.fit(np.ones((4, 2)), np.array([0, 1, 255, 0]), verbose=0)
+    assert_close(model.get_weights(), before, rtol=0)
 
 
 def test_half_precision():

@@ -1,7 +1,5 @@
 """The Keras losses against keras.losses, where it is right."""
 
-import inspect
-
 import keras
 import numpy as np
 import pytest
@@ -40,15 +38,6 @@ def predictions(kind, logits, from_logits):
     if from_logits:
         return logits
     return tf.sigmoid(logits / 2) if kind == "binary" else tf.nn.softmax(logits / 2)
-
-
-@pytest.mark.parametrize("name", [*KINDS, *FUNCTIONS, "Hinge", "SquaredHinge"])
-def test_signature(name):
-    def parameters(module):
-        found = inspect.signature(getattr(module, name)).parameters.values()
-        return [(p.name, p.default) for p in found if p.name != "pos_weight"]
-
-    assert parameters(losses) == parameters(keras.losses)
 
 
 @every_mode

@@ -64,7 +64,7 @@ def test_fit_and_evaluate_match_keras(name, setting):
     [
         (losses.SparseCategoricalCrossentropy(True), [3]),
         (losses.SparseCategoricalCrossentropy(True), [1.9]),
-        (losses.CategoricalCrossentropy(True), [[2, -1, 0]]),
+        (losses.CategoricalCrossentropy(True), [[2, np.inf, 0]]),
         (losses.BinaryCrossentropy(True), [[1, -1, 0]]),
         (losses.BinaryCrossentropy(), [[1, 1, 0]]),
         (losses.CategoricalCrossentropy(), [[1, 0, 0]]),

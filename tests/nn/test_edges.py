@@ -5,6 +5,7 @@ from functools import partial
 import mpmath
 import numpy as np
 import pytest
+import scipy.special
 import tensorflow as tf
 
 from tests.harness import (
@@ -17,7 +18,7 @@ from tests.harness import (
     main_modes,
     value_and_gradient,
 )
-from tflogreg import nn
+from tflogreg import families, nn
 
 sigmoid = nn.sigmoid_cross_entropy_with_logits
 softmax = nn.softmax_cross_entropy_with_logits
@@ -54,6 +55,15 @@ CASES = {
         3.3931064,
         [-1.3063283, 0.8855952, 0.4207331],
     ),
+    "labels weighted by a reward": (
+        softmax,
+        [0, -1.5, 0],
+        [1, 2, 0.5],
+        -0.69655318,
+        [-0.34683585, 0.55720242, -0.21036657],
+    ),
+    "labels that sum to 0": (softmax, [1.0, -1, 0], [1, 2, 0.5], 1, [-1, 1, 0]),
+    "a placeholder label": (sigmoid, [-1.0], [2.0], [4.1269280], [1.8807971]),
     "sigmoid's tail": (lambda _, z: nn.sigmoid(z), 0, [20.0, -20], [1, TAIL], [TAIL, TAIL]),
     "softmax's tail": (lambda _, z: nn.softmax(z)[0], 0, [20.0, 0], 1, [TAIL, -TAIL]),
     "log_softmax's tail": (lambda _, z: nn.log_softmax(z)[0], 0, [20.0, 0], -TAIL, [TAIL, -TAIL]),
@@ -72,9 +82,9 @@ def test_hard_inputs(case, mode):
 
 @pytest.mark.parametrize("function", [softmax, sparse])
 def test_hard_inputs_in_wide_compiled_rows(function):
-    logits = np.full((5, 40), -INF, np.float32)
+    logits = np.full((5, 50), -INF, np.float32)
     logits[:, :3] = [[2, -INF, 0.5], [20, 0, -INF], [INF, 1, 0], [1, INF, 0], [0, NAN, 0]]
-    labels = np.zeros(5, int) if function is sparse else np.eye(40, dtype="float32")[[0] * 5]
+    labels = np.zeros(5, int) if function is sparse else np.eye(50, dtype="float32")[[0] * 5]
     value, gradient = MODES["xla"](value_and_gradient(function))(labels, logits)
     assert_close(value, [0.20141328, TAIL, 0, INF, NAN])
     assert_close(gradient, value_and_gradient(function)(labels, tf.constant(logits))[1])
@@ -85,10 +95,10 @@ BAD_LABELS = [
     (sparse, [3], r"\[0, (3|classes)\)"),
     (sparse, [-1], "whole numbers"),
     (sparse, np.array([2**32]), "whole numbers"),
-    (softmax, [[2.0, -1, 0]], "non-negative"),
-    (softmax, [[1.0, NAN, 0]], "non-negative"),
-    (sigmoid, [[1.0, -1, 0]], "between 0 and 1"),
-    (weighted, [[1.0, 255, 0]], "between 0 and 1"),
+    (softmax, [[1.0, NAN, 0]], "finite"),
+    (softmax, [[1.0, INF, 0]], "finite"),
+    (sigmoid, [[1.0, NAN, 0]], "finite"),
+    (weighted, [[1.0, -INF, 0]], "finite"),
     (nn.logistic_loss, [[1.0, -1, 0]], r"\+1 or -1"),
 ]
 
@@ -97,6 +107,35 @@ BAD_LABELS = [
 @pytest.mark.parametrize(("function", "labels", "message"), BAD_LABELS)
 def test_invalid_labels(function, labels, message, mode):
     assert_refused(mode, function, labels, [[1.0, 2, 3]], match=message)
+
+
+@pytest.mark.parametrize("labels", [[1, -1, 0], [0.3, -0.1, -0.2], [0, 0, 0], [1e3, -999.999, 0]])
+def test_labels_whose_sum_cancels_have_exact_derivatives(labels):
+    labels, logits = tf.constant([labels], tf.float32), tf.constant([[1, 2, 0.5]])
+    with tf.GradientTape() as tape:
+        tape.watch([labels, logits])
+        value = softmax(labels, logits)
+    by_labels, by_logits = tape.gradient(value, [labels, logits])
+    y, log_p = labels.numpy().astype(float), scipy.special.log_softmax([1, 2, 0.5])
+    rounding = 1e-6 * np.abs(y).max()
+    assert_close(value, -y @ log_p, atol=rounding)
+    assert_close(by_logits, y.sum() * np.exp(log_p) - y, atol=rounding)
+    assert_close(by_labels, [-log_p])
+
+
+@pytest.mark.parametrize("function", [softmax, sigmoid, lambda _, z: nn.softmax(z)])
+def test_an_upstream_of_unknown_rank(function):
+    def gradient(labels, logits, upstream):
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(logits)
+            value = function(labels, logits)
+        return tape.gradient(value, logits, output_gradients=upstream)
+
+    labels, logits = tf.eye(3), tf.reshape(tf.range(9.0), (3, 3)) ** 0.5
+    upstream = 1 + function(labels, logits)
+    specs = [tf.TensorSpec((3, 3)), tf.TensorSpec((3, 3)), tf.TensorSpec(None)]
+    found = tf.function(gradient, input_signature=specs)(labels, logits, upstream)
+    assert_close(found, gradient(labels, logits, upstream), atol=1e-7)
 
 
 def test_an_invalid_label_spoils_its_gradient_under_xla():
@@ -142,7 +181,7 @@ def exact_softmax(label, logits):
 
 @pytest.mark.parametrize("mode", ["eager", "xla"])
 @pytest.mark.parametrize(("dtype", "rtol"), [("float32", 1e-5), ("float64", 1e-12)])
-@pytest.mark.parametrize("width", [2, 3, 20])
+@pytest.mark.parametrize("width", [2, 3, 50])
 def test_precision_against_mpmath(mode, dtype, rtol, width):
     tiny = np.finfo(dtype).tiny
     sizes = np.concatenate([np.geomspace(1e-8, 1e4, 60), -np.log(tiny) - np.array([0.01, 0.5, 3])])
@@ -154,13 +193,22 @@ def test_precision_against_mpmath(mode, dtype, rtol, width):
     with mpmath.workdps(40):
         loss, gradient = map(np.array, zip(*map(exact_softmax, labels, logits), strict=True))
 
-    def check(function, labels, logits, gradient):
-        found = MODES[mode](value_and_gradient(function))(labels, logits)
-        for ours, exact in zip(found, (loss, gradient), strict=True):
+    def compare(found, gradient):
+        for ours, exact in zip(map(np.asarray, found), (loss, gradient), strict=True):
             normal = np.abs(exact) >= tiny
-            assert_close(ours.numpy()[normal], exact[normal], rtol)
-            assert np.all(np.abs(ours.numpy()[~normal]) <= tiny)
+            assert ours.dtype == dtype
+            assert_close(ours[normal], exact[normal], rtol)
+            assert np.all(np.abs(ours[~normal]) <= tiny)
 
+    def check(function, labels, logits, gradient):
+        compare(MODES[mode](value_and_gradient(function))(labels, logits), gradient)
+
+    if mode == "eager":
+        for y in (labels, np.eye(width, dtype=dtype)[labels]):
+            compare(families.Softmax(width).terms(y, logits, 1)[:2], gradient)
+        if width == 2:
+            value, slope, _ = families.TwoClass(families.Logit()).terms(labels, logits[:, 1:], 1)
+            compare((value, slope[:, 0]), gradient[:, 1])
     check(sparse, labels, logits, gradient)
     check(softmax, np.eye(width, dtype=dtype)[labels], logits, gradient)
     if width == 2:

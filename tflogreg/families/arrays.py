@@ -95,7 +95,8 @@ class NumPyArrays:
     @staticmethod
     def concat(parts: Sequence[Array]) -> Array:
         """The parts' rows, joined end to end."""
-        return np.concatenate(parts, -1)
+        # Joining the transposes copies whole columns, which is quicker for short rows.
+        return np.concatenate([part.T for part in parts]).T
 
     @staticmethod
     def take(x: Array, indices: np.ndarray) -> Array:

@@ -164,22 +164,20 @@ class Logit(FromTerms, Link):
     def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> Terms:
         xp = namespace(z)
         distance, total = xp.abs(z), positive + negative
-        odds = xp.exp(-distance)
-        unlikely_weight = xp.where(z >= 0.0, negative, positive)
+        odds, is_positive = xp.exp(-distance), xp.astype(z >= 0.0, z.dtype)
+        unlikely_weight = is_positive * negative + (1.0 - is_positive) * positive
         value = total * xp.log1p_unit(odds) + xp.multiply_no_nan(distance, unlikely_weight)
         if order == 0:
             return Terms(value)
-        p, q = _sigmoids(z, odds)
+        p, q = _sigmoids(is_positive, odds)
         return Terms(value, negative * p - positive * q, total * p * q if order == 2 else None)
 
     def probabilities(self, z: Array) -> Sides:
         xp = namespace(z)
-        return _sigmoids(z, xp.exp(-xp.abs(z)))
+        return _sigmoids(xp.astype(z >= 0.0, z.dtype), xp.exp(-xp.abs(z)))
 
 
-def _sigmoids(z: Array, odds: Array) -> Sides:
-    """`σ(z)` and `σ(-z)`, from the odds `exp(-|z|)` of the less likely label."""
-    xp, is_positive = namespace(z), z >= 0.0
-    large = 1.0 / (1.0 + odds)
-    small = odds * large
-    return xp.where(is_positive, large, small), xp.where(is_positive, small, large)
+def _sigmoids(is_positive: Array, odds: Array) -> Sides:
+    """`σ(z)` and `σ(-z)`, from `z ≥ 0` as 0 or 1, and from the odds `exp(-|z|)`."""
+    xp, large = namespace(odds), 1.0 / (1.0 + odds)
+    return large * xp.maximum(is_positive, odds), large * xp.maximum(1.0 - is_positive, odds)

@@ -40,10 +40,10 @@ def near_unit_interval(values: Array) -> Array:
     return namespace(values).abs(values - 0.5) <= 1.0
 
 
-def outside_unit_interval(predictions: Array, half_precision: bool) -> Array:
-    """Which floats can't be probabilities. NaN can: a model that diverged just gets a NaN loss."""
-    slack = 2.0**-6 if half_precision else ROUNDING_SLACK
-    return namespace(predictions).abs(predictions - 0.5) > 0.5 + slack
+def may_be_probabilities(predictions: Array, half_precision: bool) -> Array:
+    """Which floats are from 0 to 1, or are NaN: a model that diverged just gets a NaN loss."""
+    xp, slack = namespace(predictions), 2.0**-6 if half_precision else ROUNDING_SLACK
+    return (xp.abs(predictions - 0.5) <= 0.5 + slack) | xp.isnan(predictions)
 
 
 def is_valid(family: Family, labels: Array) -> Array:

@@ -38,7 +38,8 @@ def _sigmoid(route: Route, scores: tf.Tensor) -> tf.Tensor:
     def backward(upstream: tf.Tensor) -> tf.Tensor:
         return routes.run(route, _apply, _sigmoid_gradient, scores, upstream)
 
-    return gradients.attach(tf.sigmoid(scores), [scores], backward)
+    value = gradients.unrecorded(Route.PLAIN, _apply, tf.sigmoid, scores)
+    return gradients.attach(value, [scores], backward)
 
 
 def _of_rows(formula: Callable, gradient: Callable, scores: tf.Tensor) -> tf.Tensor:
@@ -53,8 +54,11 @@ def _attached(static: tuple[Callable, Route, Callable, Route], scores: tf.Tensor
     formula, forward_route, gradient, backward_route = static
 
     def backward(upstream: tf.Tensor) -> tf.Tensor:
-        return routes.run(backward_route, _apply, gradient, result, upstream)
+        # Forward mode calls this before `attach` returns.
+        output = routes.run(forward_route, _apply, formula, scores) if result is None else result
+        return routes.run(backward_route, _apply, gradient, output, upstream)
 
+    result = None
     value = gradients.unrecorded(forward_route, _apply, formula, scores)
     result = gradients.attach(value, [scores], backward)
     return result

@@ -1,7 +1,7 @@
 """A kernel is a family's formula, with the labels and options that a TensorFlow loss takes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
@@ -22,7 +22,7 @@ class Operands(NamedTuple):
 class Rule(NamedTuple):
     """Which losses have valid inputs, and what an error says about one that doesn't."""
 
-    valid: tf.Tensor
+    test: Callable[[], tf.Tensor]
     message: str
     about_scores: bool = False
     """Whether the error quotes the scores, as opposed to the labels."""

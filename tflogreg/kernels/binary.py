@@ -1,5 +1,6 @@
 """Kernels with one loss for each score."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -18,7 +19,7 @@ NOT_PROBABILITIES = (
 
 def may_be_probabilities(x: tf.Tensor) -> tf.Tensor:
     """Which entries are from 0 to 1, up to the rounding of their dtype, or are NaN."""
-    return ~label_rules.outside_unit_interval(widened(x), half_precision=x.dtype.size == 2)
+    return label_rules.may_be_probabilities(widened(x), half_precision=x.dtype.size == 2)
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,14 @@ class SoftBinary(Kernel):
 
     def rules(self, scores: tf.Tensor, labels: tf.Tensor) -> Iterator[Rule]:
         if self.epsilon is not None:
-            yield Rule(may_be_probabilities(scores), NOT_PROBABILITIES, about_scores=True)
+            yield Rule(lambda: may_be_probabilities(scores), NOT_PROBABILITIES, about_scores=True)
         if not self.reduces:
-            yield Rule(tf.math.is_finite(widened(labels)), "Labels must be finite.", gives_nan=True)
+            yield Rule(
+                lambda: tf.math.is_finite(widened(labels)), "Labels must be finite.", gives_nan=True
+            )
             return
         yield Rule(
-            label_rules.near_unit_interval(widened(labels)),
+            lambda: label_rules.near_unit_interval(widened(labels)),
             "Binary labels must be between 0 and 1, or at most 0.5 outside. Divide a mask of 0 and "
             "255 by 255. For labels of -1 and +1 use `nn.logistic_loss`. To skip a label, name it "
             "as `ignore_class` or give it weight 0.",
@@ -89,8 +92,8 @@ class HardBinary(Kernel):
         return self.loss.signed_terms(2.0 * is_positive - 1.0, scores, order)
 
     def rules(self, scores: tf.Tensor, labels: tf.Tensor) -> Iterator[Rule]:
-        labels = widened(labels)
-        valid = tf.equal(labels, 1.0)
-        for negative in self.negatives:
-            valid |= tf.equal(labels, negative)
-        yield Rule(valid, self.message)
+        def test() -> tf.Tensor:
+            is_each = (tf.equal(widened(labels), value) for value in (1.0, *self.negatives))
+            return functools.reduce(tf.logical_or, is_each)
+
+        yield Rule(test, self.message)

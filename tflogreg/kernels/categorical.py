@@ -28,12 +28,6 @@ def _smoothed(labels: tf.Tensor, smoothing: tf.Tensor | None, dtype: tf.DType) -
     return labels * (1.0 - smoothing) + smoothing / tf.cast(namespace(labels).width(labels), dtype)
 
 
-def _finite_rows(labels: tf.Tensor) -> Rule:
-    valid = namespace(labels).row_all(tf.math.is_finite(widened(labels)))
-    message = "Labels must be finite. To skip a row, give it weight 0 in a loss class."
-    return Rule(valid, message, gives_nan=True)
-
-
 @dataclass(frozen=True)
 class _OfClasses(Kernel):
     epsilon: float | None = None
@@ -42,12 +36,16 @@ class _OfClasses(Kernel):
     def rules(self, scores: tf.Tensor, labels: tf.Tensor) -> Iterator[Rule]:
         xp = namespace(scores)
         if self.epsilon is not None:
-            yield Rule(xp.row_all(may_be_probabilities(scores)), NOT_PROBABILITIES, True)
+            yield Rule(lambda: xp.row_all(may_be_probabilities(scores)), NOT_PROBABILITIES, True)
         if self.sparse:
-            valid = label_rules.class_indices(labels, xp.width(scores))[1]
-            yield Rule(valid, index_message(scores.shape[xp.axis]))
+            message = index_message(scores.shape[xp.axis])
+            yield Rule(lambda: label_rules.class_indices(labels, xp.width(scores))[1], message)
         else:
-            yield _finite_rows(labels)
+            yield Rule(
+                lambda: tf.math.is_finite(xp.squeeze(xp.row_sum(widened(labels)))),
+                "Labels must be finite. To skip a row, give it weight 0 in a loss class.",
+                gives_nan=True,
+            )
 
 
 @dataclass(frozen=True)
@@ -165,7 +163,7 @@ class OfFamily(Kernel):
     def rules(self, scores: tf.Tensor, labels: tf.Tensor) -> Iterator[Rule]:
         expected = label_rules.describe(self.family, self.kind)
         message = f"With `labels={self.kind!r}` the labels must be {expected}."
-        yield Rule(self._decoded(widened(scores), labels)[1], message)
+        yield Rule(lambda: self._decoded(widened(scores), labels)[1], message)
 
     def matched(self, labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
         return shapes.same_rows(labels, scores)

@@ -4,7 +4,7 @@ In a TensorFlow 1 graph `==` compares tensors by identity, so the losses use `tf
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,25 +54,21 @@ def require(checks: Iterable[Check]) -> tf.Tensor | None:
         return None
     if inside_xla():
         return None
-    passed = tf.constant(True)
+    passed = None
     for valid, message, _ in checks:
         # Each check waits for the one before it, so that the first to fail is the one reported.
-        condition = passed & tf.reduce_all(valid)
+        condition = tf.reduce_all(valid) if passed is None else passed & tf.reduce_all(valid)
         with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])]):
             passed = tf.identity(condition)
     return passed
 
 
-def explain_nan(total: tf.Tensor, checks: Callable[[], Iterable[Check]]) -> tf.Tensor | None:
-    """`require(checks())`, but only if `total` is NaN, as a failed check would have made it.
-
-    Valid inputs then pay for no second pass over the labels.
-    """
-    if tf.executing_eagerly():
-        return require(checks()) if math.isnan(total) else None
-    if inside_xla():
-        return None
-    return tf.cond(tf.math.is_nan(total), lambda: require(checks()), lambda: tf.constant(True))
+def after(passed: tf.Tensor | None, x: tf.Tensor) -> tf.Tensor:
+    """`x`, which a graph computes only once what `require` returned is there."""
+    if passed is None:
+        return x
+    with tf.control_dependencies([passed]):
+        return tf.identity(x)
 
 
 def guard(x: tf.Tensor, condition: tf.Tensor, message: str, *shapes: Any) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Kernels that compare two distributions: the labels `p` and the scores `q`."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -58,6 +59,9 @@ class ProbabilityDivergence(Kernel):
 
     def rules(self, scores: tf.Tensor, labels: tf.Tensor) -> Iterator[Rule]:
         for name, x, about_scores in zip(self.names, (labels, scores), (False, True), strict=True):
-            valid = namespace(x).row_all(may_be_probabilities(x))
             message = f"`{name}` must hold probabilities, from 0 to 1. {self.advice}"
-            yield Rule(valid, message, about_scores)
+            yield Rule(functools.partial(_holds_probabilities, x), message, about_scores)
+
+
+def _holds_probabilities(rows: tf.Tensor) -> tf.Tensor:
+    return namespace(rows).row_all(may_be_probabilities(rows))

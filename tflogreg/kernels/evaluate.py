@@ -1,6 +1,5 @@
 """A kernel's losses for tensors of any shape, with the errors held back until weights are known."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -57,10 +56,9 @@ def evaluate(
         option("temperature", temperature),
     )
 
-    def explain() -> Iterator[Check]:
-        for rule in kernel.rules(flat_scores, operands.labels):
-            yield Check(
-                unflatten(rule.valid), rule.message, scores if rule.about_scores else labels
-            )
-
-    return Losses(unflatten(gradients.losses(kernel, flat_scores, operands)), explain)
+    values, flags = gradients.losses(kernel, flat_scores, operands)
+    found = (
+        Check(unflatten(valid), rule.message, scores if rule.about_scores else labels)
+        for rule, valid in zip(kernel.rules(flat_scores, operands.labels), flags, strict=True)
+    )
+    return Losses(unflatten(values), tuple(found))

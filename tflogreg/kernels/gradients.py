@@ -8,22 +8,32 @@ In a graph, `tf.custom_gradient` puts its closure in a global registry for good.
 runs inside our own functions, which are traced once, and never holds on to a user's graph.
 """
 
-import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tflogreg.families import Terms, namespace
+from tflogreg.families import namespace
 from tflogreg.kernels import arrays, routes
 from tflogreg.kernels.base import Kernel, Operands, widened
 from tflogreg.kernels.internals import inside_xla
 from tflogreg.kernels.routes import Route
 
 
-def losses(kernel: Kernel, scores: tf.Tensor, operands: Operands) -> tf.Tensor:
-    """The differentiable losses of a matrix or vector of scores. Invalid inputs give NaN."""
+class Evaluation(NamedTuple):
+    """Losses and their gradients, which are NaN where the inputs break one of the rules."""
+
+    value: tf.Tensor
+    gradient: tf.Tensor | None
+    valid: list[tf.Tensor]
+    """For each rule, which losses pass it."""
+
+
+def losses(
+    kernel: Kernel, scores: tf.Tensor, operands: Operands
+) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    """The differentiable losses of a matrix or vector of scores, and which pass each rule."""
     return in_own_graph(_attached, (kernel, routes.choose(scores.shape)), scores, *operands)
 
 
@@ -31,7 +41,7 @@ def in_own_graph(function: Callable, static: Hashable, *tensors: tf.Tensor | Non
     """`function(static, *tensors)`, for a function that calls `attach`."""
     if tf.executing_eagerly():
         return function(static, *tensors)
-    return routes.run(Route.PLAIN, function, static, *tensors)
+    return routes.call(Route.PLAIN, function, static, *tensors)
 
 
 def unrecorded(route: Route, function: Callable, static: Hashable, *tensors: Any) -> Any:
@@ -53,10 +63,12 @@ def attach(value: tf.Tensor, inputs: Sequence[tf.Tensor], backward: Callable) ->
     return tf.custom_gradient(lambda *_: (value, gradients))(*inputs)
 
 
-def _attached(static: tuple[Kernel, Route], scores: tf.Tensor, *given: Any) -> tf.Tensor:
+def _attached(static: tuple[Kernel, Route], scores: tf.Tensor, *given: Any) -> tuple[Any, Any]:
     kernel, route = static
     floats = [given[i] for i in _differentiable(kernel, given)]
-    value, gradient = unrecorded(route, forward, (kernel, int(kernel.per_row)), scores, *given)
+    value, gradient, valid = unrecorded(
+        route, forward, (kernel, int(kernel.per_row)), scores, *given
+    )
 
     def second_order(direction: tf.Tensor) -> Any:
         return routes.run(Route.PLAIN, _second_order, kernel, scores, direction, *given)
@@ -64,56 +76,62 @@ def _attached(static: tuple[Kernel, Route], scores: tf.Tensor, *given: Any) -> t
     def by_operands(upstream: tf.Tensor) -> Any:
         return routes.run(Route.PLAIN, _by_operands, kernel, scores, upstream, *given)
 
-    def by_scores(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def by_scores(upstream: tf.Tensor) -> tf.Tensor:
         if gradient is None:
-            return upstream, routes.run(route, _backward, kernel, scores, upstream, *given)
-        return upstream, tf.cast(tf.math.multiply_no_nan(gradient, upstream[:, None]), scores.dtype)
+            return routes.run(route, _backward, kernel, scores, upstream, *given)
+        return tf.cast(tf.math.multiply_no_nan(gradient, upstream[:, None]), scores.dtype)
 
     if gradient is not None:
         gradient = attach(gradient, [scores, *floats], second_order)
+    if not floats:
+        return attach(value, [scores], by_scores), valid
     # These are two steps so that an eager tape skips the first unless it watches an operand.
-    if floats:
-        value = attach(value, floats, by_operands)
-    return attach(value, [value, scores], by_scores)
+    inputs = [attach(value, floats, by_operands), scores]
+    return attach(value, inputs, lambda upstream: (upstream, by_scores(upstream))), valid
 
 
-def forward(static: tuple[Kernel, int], scores: tf.Tensor, *given: Any) -> tuple[Any, Any]:
-    """A kernel's losses and, if the order is 1, their gradients. Invalid inputs give NaN."""
+def forward(static: tuple[Kernel, int], scores: tf.Tensor, *given: Any) -> Evaluation:
+    """A kernel's losses and, if the order is 1, their gradients."""
     kernel, order = static
     if not (kernel.per_row and inside_xla() and (scores.shape[1] or math.inf) <= kernel.narrow):
-        return _checked_terms(kernel, scores, Operands(*given), order)[:2]
+        return _evaluated(kernel, scores, Operands(*given), order)
     scores, *flipped = (x if x is None else tf.transpose(x) for x in (scores, *given))
     with arrays.transposed():
-        value, gradient, _ = _checked_terms(kernel, scores, Operands(*flipped), order)
-    return value, tf.transpose(gradient) if order else None
+        found = _evaluated(kernel, scores, Operands(*flipped), order)
+    return found._replace(gradient=tf.transpose(found.gradient)) if order else found
 
 
-def _checked_terms(kernel: Kernel, scores: tf.Tensor, operands: Operands, order: int) -> Terms:
+def _evaluated(kernel: Kernel, scores: tf.Tensor, operands: Operands, order: int) -> Evaluation:
+    xp, flags = namespace(scores), []
     value, gradient, _ = kernel.terms(widened(scores), operands, order)
-    if passed := [r.valid for r in kernel.rules(scores, operands.labels) if not r.gives_nan]:
-        xp, valid = namespace(scores), functools.reduce(tf.logical_and, passed)
-        value = xp.where(valid, value, math.nan)
-        if order:
-            gradient = xp.where(
-                xp.as_column(valid) if kernel.per_row else valid, gradient, math.nan
-            )
-    return Terms(value, gradient if order else None)
+    for rule in kernel.rules(scores, operands.labels):
+        flags.append(valid := rule.test())
+        if not rule.gives_nan:
+            value = xp.where(valid, value, math.nan)
+            if order:
+                valid = xp.as_column(valid) if kernel.per_row else valid
+                gradient = xp.where(valid, gradient, math.nan)
+    return Evaluation(value, gradient if order else None, flags)
 
 
 def _backward(kernel: Kernel, scores: tf.Tensor, upstream: tf.Tensor, *given: Any) -> tf.Tensor:
-    gradient = _checked_terms(kernel, scores, Operands(*given), 1).gradient
+    gradient = _evaluated(kernel, scores, Operands(*given), 1).gradient
     return tf.cast(tf.math.multiply_no_nan(gradient, upstream), scores.dtype)
 
 
-def _by_operands(kernel: Kernel, scores: tf.Tensor, upstream: tf.Tensor, *given: Any) -> list[Any]:
+def _by_operands(
+    kernel: Kernel, scores: tf.Tensor, upstream: tf.Tensor, *operands: Any
+) -> list[Any]:
     """The gradients of `Σ upstream · loss` by the float operands."""
+    scores, *given = _local(scores, *operands)
     skipped = tf.equal(upstream[:, None] if kernel.per_row else upstream, 0.0)
     value = kernel.operand_terms(*_harmless(skipped, scores, given)).value
     return _autodiff(value, [given[i] for i in _differentiable(kernel, given)], upstream)
 
 
-def _second_order(kernel: Kernel, scores: tf.Tensor, direction: tf.Tensor, *given: Any) -> list:
+def _second_order(kernel: Kernel, scores: tf.Tensor, direction: tf.Tensor, *operands: Any) -> list:
     """The gradients of `Σ direction · gradient` by the scores and the float operands."""
+    scores, *given = _local(scores, *operands)
     skipped = tf.reduce_all(tf.equal(direction, 0.0), -1, keepdims=True)
     inputs = _harmless(skipped, scores, given)
     sources = [scores, *(given[i] for i in _differentiable(kernel, given))]
@@ -121,6 +139,11 @@ def _second_order(kernel: Kernel, scores: tf.Tensor, direction: tf.Tensor, *give
     if (curvature := kernel.terms(*inputs, 2).curvature) is not None:
         found[0] = tf.cast(curvature.times(direction), scores.dtype)
     return found
+
+
+def _local(*tensors: Any) -> list[Any]:
+    """The tensors in the current graph, which is the only one that `tf.gradients` looks in."""
+    return [x if x is None else tf.identity(x) for x in tensors]
 
 
 def _harmless(skipped: tf.Tensor, scores: tf.Tensor, given: Sequence[Any]) -> tuple[Any, Operands]:

@@ -50,6 +50,11 @@ def cached_logits(x: Any) -> tf.Tensor | None:
     return getattr(x, "_keras_logits", None)
 
 
+def folded(tensor: tf.Tensor) -> Any:
+    """The value of a constant in a graph, or `None`. `tf.get_static_value` can't follow a range."""
+    return tf.__internal__.smart_cond.smart_constant_value(tensor)
+
+
 def set_direction(metric: Any, direction: str) -> None:
     """Tells callbacks such as `EarlyStopping` whether a metric should go `"up"` or `"down"`."""
     metric._direction = direction

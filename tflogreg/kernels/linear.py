@@ -42,6 +42,8 @@ def _sweep(block: int, *tensors: Any) -> list[tf.Tensor]:
     """The total, and its gradients by the features, the kernel, the bias and the weights."""
     features, kernel, bias, weights, labels, smoothing = tensors
     num_rows = tf.shape(features)[0]
+    kernel = tf.ensure_shape(kernel, [features.shape[1], None])
+    bias = tf.ensure_shape(bias, kernel.shape[1:])
 
     def add(rows: tf.Tensor, sums: list[tf.Tensor]) -> list[tf.Tensor]:
         x, weight = tf.cast(tf.gather(features, rows), kernel.dtype), tf.gather(weights, rows)
@@ -65,7 +67,7 @@ def _sweep(block: int, *tensors: Any) -> list[tf.Tensor]:
     _, sums = tf.while_loop(
         lambda start, _: start < whole,
         lambda start, sums: (start + block, add(start + tf.range(block), sums)),
-        (0, [tf.zeros_like(x, kernel.dtype) for x in tensors[:4]]),
+        (0, [tf.zeros_like(x, kernel.dtype) for x in (features, kernel, bias, weights)]),
         parallel_iterations=1,
     )
     sums = add(tf.range(whole, num_rows), sums)

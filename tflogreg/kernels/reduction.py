@@ -1,7 +1,6 @@
 """Weights, masks and reduction: the one place where losses become a result."""
 
 import enum
-from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -15,8 +14,7 @@ class Losses(NamedTuple):
     """Float32 or float64 losses that are NaN wherever an input is invalid."""
 
     values: tf.Tensor
-    checks: Callable[[], Iterable[Check]]
-    """Finds the invalid inputs. It is called only if a loss that counts is NaN."""
+    checks: tuple[Check, ...]
     kept: tf.Tensor | None = None
     """False where the label is one to ignore."""
     weights: tf.Tensor | None = None
@@ -182,26 +180,18 @@ def reduce(
 
     A loss that is masked or has weight 0 counts as 0 and is not checked, whatever its row holds.
     """
-    values = losses.values
+    values, found = losses.values, losses.checks
     weights, mask = weights_of(losses, weights, mask)
     if weights is not None:
         values = tf.math.multiply_no_nan(values, weights)
-
-    def counted_checks(weights: tf.Tensor | None = weights) -> Iterator[Check]:
-        for check in losses.checks():
-            yield (
-                check
-                if weights is None
-                else check._replace(valid=check.valid | tf.equal(weights, 0.0))
-            )
-
-    total = tf.reduce_sum(values)
-    passed = checks.explain_nan(total, counted_checks)
-    if losses.shares is not None:
-        weights, mask = (losses.shares * (1.0 if x is None else x) for x in (weights, mask))
-    result = values if divisor is None else divide(total, divisor, values, weights, mask)
+        found = tuple(c._replace(valid=c.valid | tf.equal(weights, 0.0)) for c in found)
+    passed = checks.require(found)
+    if divisor is not None:
+        if losses.shares is not None:
+            weights, mask = (losses.shares * (1.0 if x is None else x) for x in (weights, mask))
+        values = divide(tf.reduce_sum(values), divisor, values, weights, mask)
     # This factor of 1 makes the gradient wait for the checks, so that no NaN reaches the weights.
-    return result if passed is None else result * tf.cast(passed, result.dtype)
+    return values if passed is None else values * tf.cast(passed, values.dtype)
 
 
 def per_replica(mean: tf.Tensor) -> tf.Tensor:

@@ -51,6 +51,13 @@ def run(route: Route, function: Callable, static: Hashable, *tensors: tf.Tensor 
 
     A tensor is a scalar, or has the rows of the first one. Every result has those rows too.
     """
+    if route is Route.PLAIN and not tf.executing_eagerly():
+        return function(static, *tensors)
+    return call(route, function, static, *tensors)
+
+
+def call(route: Route, function: Callable, static: Hashable, *tensors: tf.Tensor | None) -> Any:
+    """`run`, which even in a graph goes through a function of its own."""
     # Eager callers may vary the width as freely as the rows, so they share one plain trace.
     any_width = route is Route.PLAIN and tf.executing_eagerly()
     specs = tuple(None if x is None else (x.dtype, _open_shape(x, any_width)) for x in tensors)
@@ -64,7 +71,7 @@ def _open_shape(x: tf.Tensor, any_width: bool) -> tuple[int | None, ...]:
 
 @functools.cache
 def _traced(route: Route, function: Callable, static: Hashable, specs: _Specs) -> Callable:
-    def call(*given: tf.Tensor) -> Any:
+    def flat(*given: tf.Tensor) -> Any:
         if route is Route.PADDED:
             return _padded(_traced(Route.COMPILED, function, static, specs), given)
         tensors = iter(given)
@@ -72,7 +79,7 @@ def _traced(route: Route, function: Callable, static: Hashable, specs: _Specs) -
 
     # The trace outlives the graph, the tape and the replica that first ask for it.
     with tf.init_scope():
-        traced = tf.function(call, autograph=False, jit_compile=route is Route.COMPILED or None)
+        traced = tf.function(flat, autograph=False, jit_compile=route is Route.COMPILED or None)
         return traced.get_concrete_function(*(tf.TensorSpec(s[1], s[0]) for s in specs if s))
 
 

@@ -1,6 +1,5 @@
 """The base of the Keras losses that average one binary loss for each prediction along an axis."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,11 +38,13 @@ class ElementwiseLoss(Loss):
 
 
 def _mean_along(axis: Any, each: Losses) -> Losses:
-    def checks() -> Iterator[Check]:
-        for valid, message, received in each.checks():
-            valid = valid if each.kept is None else valid | ~each.kept
-            yield Check(tf.reduce_all(valid, axis), message, received if axis == -1 else None)
+    def by_sample(check: Check) -> Check:
+        valid = check.valid if each.kept is None else check.valid | ~each.kept
+        return Check(
+            tf.reduce_all(valid, axis), check.message, check.received if axis == -1 else None
+        )
 
+    checks = tuple(map(by_sample, each.checks))
     if each.kept is None:
         return Losses(tf.reduce_mean(each.values, axis), checks)
     kept = tf.cast(each.kept, each.values.dtype)

@@ -32,7 +32,7 @@ class _MarginLoss(ElementwiseLoss):
         is_signed = tf.reduce_any(minus if counted is None else minus & tf.not_equal(counted, 0.0))
         labels = tf.where(is_signed & tf.equal(signs, 0.0), math.nan, signs)
         each = evaluate(HardBinary(self._loss, (0.0, -1.0), _LABELS), labels, scores)
-        return each._replace(checks=lambda: (c._replace(received=given) for c in each.checks()))
+        return each._replace(checks=tuple(c._replace(received=given) for c in each.checks))
 
 
 @keras.saving.register_keras_serializable("tflogreg")

@@ -52,6 +52,6 @@ def logits_behind(y_pred: tf.Tensor, softmax_axis: int | None) -> tf.Tensor | No
         return op.inputs[0] if is_axis(None if op.type == "Sigmoid" else -1) else None
     if logits is not None and op.type == "Transpose" and op.inputs[0].op.type == "Softmax":
         # A softmax along another axis swaps it with the last.
-        order = tf.get_static_value(op.inputs[1])
+        order = internals.folded(op.inputs[1])
         return logits if order is not None and is_axis(order[-1]) else None
     return None

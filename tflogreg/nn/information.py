@@ -25,7 +25,7 @@ def cross_entropy(p: Any, q: Any, axis: int = -1) -> tf.Tensor:
 def entropy(p: Any, axis: int = -1) -> tf.Tensor:
     """`-Σ p log p` along `axis`, with `0 log 0 = 0`.
 
-    >>> entropy([0.5, 0.5, 0.0]).numpy().round(4).item()
+    >>> entropy([0.5, 0.5, 0.0]).numpy().item()
     0.6931...
     """
     return cross_entropy(p, p, axis)
@@ -35,7 +35,7 @@ def entropy(p: Any, axis: int = -1) -> tf.Tensor:
 def kl_divergence(p: Any, q: Any, axis: int = -1) -> tf.Tensor:
     """`Σ p log(p / q)` along `axis`, with `0 log 0 = 0`, and infinity where `q = 0 < p`.
 
-    >>> kl_divergence([1.0, 0.0], [0.5, 0.5]).numpy().round(4).item()
+    >>> kl_divergence([1.0, 0.0], [0.5, 0.5]).numpy().item()
     0.6931...
     """
     return _compare(p, q, axis, is_cross_entropy=False)

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tflogreg.families import Logit
-from tflogreg.kernels import reduction, shapes
+from tflogreg.kernels import checks, reduction, shapes
 from tflogreg.kernels.base import Kernel
 from tflogreg.kernels.binary import HardBinary, SoftBinary
 from tflogreg.kernels.categorical import DenseSoftmax, SparseSoftmax
@@ -16,7 +16,12 @@ from tflogreg.nn import conversion
 def _unreduced(
     kernel: Kernel, labels: tf.Tensor, logits: tf.Tensor, name: str | None, pos_weight: Any = None
 ) -> tf.Tensor:
-    values = reduction.reduce(evaluate(kernel, labels, logits, pos_weight=pos_weight), None)
+    losses = evaluate(kernel, labels, logits, pos_weight=pos_weight)
+    if kernel.per_row:
+        values = reduction.reduce(losses, None)
+    else:
+        # `reduce` would also hold the gradient back, with two more passes over all the losses.
+        values = checks.after(checks.require(losses.checks), losses.values)
     if values.dtype != logits.dtype:
         values = tf.cast(values, logits.dtype)
     return tf.identity(values, name) if name else values
