@@ -1,9 +1,9 @@
 """Forward + backward time of the functions and options that `benchmarks.losses` leaves out.
 
-python -m benchmarks.functions
+python -m benchmarks.functions [--eager] [PART OF A NAME ...]
 """
 
-import itertools
+import argparse
 from functools import partial
 from types import SimpleNamespace
 
@@ -14,8 +14,7 @@ import tensorflow as tf
 from benchmarks.measure import medians, print_table
 from tflogreg import losses, nn
 
-SHAPES = [(48, 7), (24, 90, 700)]
-MODES = {"eager": lambda step: step, "tf.function": tf.function}
+SHAPES = [(48, 7), (61_003, 12), (19, 77, 830)]
 OURS = SimpleNamespace(nn=nn, v1=losses, classes=losses, kl=nn.kl_divergence)
 PEER = SimpleNamespace(
     nn=tf.nn, v1=tf.compat.v1.losses, classes=keras.losses, kl=keras.losses.kl_divergence
@@ -30,13 +29,28 @@ def cases(api, shape):
     z = tf.constant(random.normal(size=shape), tf.float32)
     index = tf.constant(random.integers(shape[-1], size=shape[:-1]))
     hot, weights = tf.one_hot(index, shape[-1]), tf.constant(random.random(shape[:-1]), tf.float32)
-    p = tf.nn.softmax(z)
+    p = tf.constant(tf.nn.softmax(z).numpy())  # A copy has no cached logits.
     sparse = partial(api.nn.sparse_softmax_cross_entropy_with_logits, index)
 
     def instance(name, labels, **options):
         return partial(getattr(api.classes, name)(**options), labels, sample_weight=weights)
 
+    def from_logits(teacher, student):
+        if api is OURS:
+            return losses.KLDivergence(from_logits=True, temperature=2.0)(teacher, student)
+        return keras.losses.KLDivergence()(tf.nn.softmax(teacher / 2), tf.nn.softmax(student / 2))
+
     return {
+        "binary focal": (instance("BinaryFocalCrossentropy", hot, from_logits=True), z),
+        "one-hot focal": (instance("CategoricalFocalCrossentropy", hot, from_logits=True), z),
+        "sparse focal": (
+            instance("SparseCategoricalFocalCrossentropy", index, from_logits=True),
+            z,
+        ),
+        "`KLDivergence`, from logits": (partial(from_logits, tf.reverse(z, [-1])), z),
+        "`KLDivergence`": (instance("KLDivergence", tf.reverse(p, [-1])), p),
+        "`CategoricalHinge`": (instance("CategoricalHinge", hot), z),
+        "version 1 `log_loss`": (partial(api.v1.log_loss, hot), p),
         "weighted": (partial(api.nn.weighted_cross_entropy_with_logits, hot, pos_weight=2.0), z),
         "sparse, bfloat16": (sparse, tf.cast(z, tf.bfloat16)),
         "sparse, float64": (sparse, tf.cast(z, tf.float64)),
@@ -68,19 +82,24 @@ def step(function, x):
     return total, tape.gradient(total, x)
 
 
-def ratio(name, shape, mode):
+def ratio(ours, peer, eager):
     calls = {}
-    for side, api in (("ours", OURS), ("peer", PEER)):
-        function, x = cases(api, shape)[name]
-        calls[side] = partial(MODES[mode](partial(step, function)), x)
-    medians(calls, repeats=4)  # Traces, and compiles the eager shapes.
-    ours, peer = medians(calls, repeats=7, seconds=0.3).values()
+    for side, (function, x) in (("ours", ours), ("peer", peer)):
+        run = partial(step, function)
+        calls[side] = partial(run if eager else tf.function(run), x)
+    medians(calls, repeats=2)  # Traces and compiles.
+    ours, peer = medians(calls, repeats=7, seconds=0.15).values()
     return f"{peer / ours:.2f}×"
 
 
 if __name__ == "__main__":
-    columns = list(itertools.product(SHAPES, MODES))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[""])
+    parser.add_argument("--eager", action="store_true")
+    args = parser.parse_args()
+    pairs = [(cases(OURS, shape), cases(PEER, shape)) for shape in SHAPES]
+    names = [name for name in pairs[0][0] if any(part in name for part in args.names)]
     print_table(
-        ["Function", *(f"{'×'.join(map(str, shape))}, {mode}" for shape, mode in columns)],
-        ([name, *(ratio(name, *column) for column in columns)] for name in cases(OURS, SHAPES[0])),
+        ["Function", *("×".join(map(str, shape)) for shape in SHAPES)],
+        ([name, *(ratio(a[name], b[name], args.eager) for a, b in pairs)] for name in names),
     )

@@ -1,11 +1,12 @@
 """Forward + backward time of the losses, beside TensorFlow, Keras and optax.
 
-python -m benchmarks.losses [large] [small] [lengths]
+python -m benchmarks.losses [large] [small] [lengths] [--seed N] [--shapes 64x128x500 ...]
 """
 
 import argparse
 import itertools
 import time
+from functools import partial
 
 import jax
 import keras
@@ -16,16 +17,6 @@ import tensorflow as tf
 import tflogreg
 from benchmarks.measure import geometric_mean, in_new_process, medians, print_table, timed
 
-SHAPES = [
-    "200000x5",
-    "100000x10",
-    "76923x13",
-    "50000x24",
-    "8192x300",
-    "512x1000",
-    "16x128x2000",
-    "1024x32000",
-]
 KINDS = {
     "sparse": (
         "sparse_softmax_cross_entropy_with_logits",
@@ -47,8 +38,13 @@ MODES = {
     "eager": lambda step: step,
     "tf.function": tf.function,
     "XLA": lambda step: tf.function(step, jit_compile=True),
+    "forward": tf.function,
 }
-APIS = ("nn", "class")
+COLUMNS = [
+    *itertools.product(["tf.function", "XLA"], ["nn", "class"]),
+    ("eager", "nn"),
+    ("forward", "nn"),
+]
 SIDES = {"ours": (tflogreg.nn, tflogreg.losses), "peer": (tf.nn, keras.losses)}
 
 
@@ -62,76 +58,74 @@ def batch(kind, shape):
     return classes if kind == "sparse" else tf.one_hot(classes, shape[-1]), logits
 
 
-def step(kind, api, side):
+def random_shapes(seed, count=8):
+    """Shapes of 0.5 to 16 million logits, with one width from each stretch of 2 to 32,000 classes."""
+    random = np.random.default_rng(seed)
+    widths = 2 * 16_000 ** ((np.arange(count) + random.random(count)) / count)
+    sizes = 500_000 * 32 ** random.random(count)
+    return [
+        f"{int(size / int(width)) + 1}x{int(width)}"
+        for size, width in zip(sizes, widths, strict=True)
+    ]
+
+
+def step(kind, api, side, backward=True):
     """The mean loss and its gradient."""
     function_name, class_name, _ = KINDS[kind]
     nn, losses = SIDES[side]
     function, instance = getattr(nn, function_name), getattr(losses, class_name)(from_logits=True)
 
+    def mean_loss(labels, logits):
+        if api == "nn":
+            return tf.reduce_mean(function(labels=labels, logits=logits))
+        return instance(labels, logits)
+
     def run(labels, logits):
         with tf.GradientTape() as tape:
             tape.watch(logits)
-            if api == "nn":
-                loss = tf.reduce_mean(function(labels=labels, logits=logits))
-            else:
-                loss = instance(labels, logits)
+            loss = mean_loss(labels, logits)
         return loss, tape.gradient(loss, logits)
 
-    return run
+    return run if backward else mean_loss
 
 
-def cell(kind, shape, modes):
-    """Median and first-call seconds by (mode, api, side), for optax and for a copy."""
+def cell(kind, shape, columns):
+    """Median and first-call seconds by (mode, api, side), and for optax."""
     labels, logits = batch(kind, shape)
-    calls = {
-        (mode, api, side): lambda f=MODES[mode](step(kind, api, side)): f(labels, logits)  # noqa: B008
-        for mode, api, side in itertools.product(modes, APIS, SIDES)
-    }
     jitted = jax.jit(jax.value_and_grad(lambda z, y: KINDS[kind][2](z, y).mean()))
     arrays = jax.device_put((logits.numpy(), labels.numpy()))
-    calls["optax"] = lambda: jax.block_until_ready(jitted(*arrays))
-    calls["copy"] = lambda: tf.negative(logits)
-    first = {name: timed(call)[0] for name, call in calls.items()}
-    for name, call in calls.items():
-        if name[0] == "eager":  # Eager calls are compiled once their shape has come back.
-            call(), call()
-    times = {}
-    for mode, api in itertools.product(modes, APIS):
-        names = [(mode, api, side) for side in SIDES]
-        names += ["optax", "copy"] if (mode, api) == ("XLA", "nn") else []
-        times |= medians({name: calls[name] for name in names}, repeats=5, seconds=0.3)
+    times, first = {}, {}
+    for mode, api in columns:
+        calls = {
+            (mode, api, side): partial(
+                MODES[mode](step(kind, api, side, mode != "forward")), labels, logits
+            )
+            for side in SIDES
+        }
+        if (mode, api) == ("XLA", "nn"):
+            calls["optax"] = lambda: jax.block_until_ready(jitted(*arrays))
+        first |= {name: timed(call)[0] for name, call in calls.items()}
+        times |= medians(calls, repeats=7, seconds=0.15)
     return times, first
 
 
-def cells(shape, modes):
-    return {kind: cell(kind, tuple(map(int, shape.split("x"))), modes) for kind in KINDS}
-
-
-def compare(shapes, modes):
-    columns = list(itertools.product(modes, APIS))
-    rows, ratios = [], []
-    for shape in shapes:
-        for kind, (times, first) in in_new_process(cells, shape, modes).items():
-            fastest = modes[-1], "nn", "ours"
-            ratio = [times[*column, "peer"] / times[*column, "ours"] for column in columns]
-            ratios.append([*ratio, times["optax"] / times[fastest]])
-            ours = [*((*column, "ours") for column in columns), fastest]
-            rows.append(
-                [
-                    shape.replace("x", "×"),
-                    kind,
-                    *(
-                        f"{times[o] * 1e3:.3g} ({r:.2f}×)"
-                        for o, r in zip(ours, ratios[-1], strict=True)
-                    ),
-                    f"{times['copy'] * 1e3:.2g}",
-                    " / ".join(f"{first['tf.function', 'nn', side]:.2f}" for side in SIDES),
-                ]
-            )
-    for name, summary in (("geometric mean", geometric_mean), ("worst", min)):
-        rows.append([name, "", *(f"{summary(c):.2f}×" for c in zip(*ratios, strict=True)), "", ""])
+def compare(shapes, columns):
+    rows, ratios = [], {kind: [] for kind in KINDS}
+    for shape, kind in itertools.product(shapes, KINDS):
+        times, first = cell(kind, tuple(map(int, shape.split("x"))), columns)
+        ours = [times[*column, "ours"] for column in [*columns, ("XLA", "nn")]]
+        peers = [*(times[*column, "peer"] for column in columns), times["optax"]]
+        ratios[kind].append(np.divide(peers, ours))
+        cells = (f"{o * 1e3:.3g} ({p / o:.2f}×)" for o, p in zip(ours, peers, strict=True))
+        firsts = " / ".join(f"{first['tf.function', 'nn', side]:.2f}" for side in SIDES)
+        rows.append([shape.replace("x", "×"), kind, *cells, firsts])
+    if len(shapes) > 1:
+        ratios["all"] = [row for kind in KINDS for row in ratios[kind]]
+        for name, summary in (("geometric mean", geometric_mean), ("worst", min)):
+            for kind, found in ratios.items():
+                rows.append([name, kind, *(f"{summary(c):.2f}×" for c in np.transpose(found)), ""])
     names = [f"{mode}, {api}" for mode, api in columns]
-    print_table(["Logits", "Loss", *names, "against optax", "copy", "first call, s"], rows)
+    print_table(["Logits", "Loss", *names, "against optax", "first call, s"], rows)
 
 
 def fit(kind):
@@ -154,8 +148,6 @@ def lengths(kind, side, shortest, width, mode):
     if mode == "one trace":
         specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in (labels, logits)]
         run = tf.function(run, input_signature=specs)
-    elif mode == "retraced":
-        run = tf.function(run)
     tf.function(lambda x: x + 1)(1.0)  # TensorFlow's own start-up is neither side's.
     start = time.perf_counter()
     for count in counts:
@@ -181,17 +173,18 @@ def compare_lengths(modes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["large", "small", "lengths"])
-    parser.add_argument("--shapes", nargs="+", default=SHAPES, help="such as 64x128x500")
+    parser.add_argument("--shapes", nargs="+", help="such as 64x128x500, in place of random ones")
+    parser.add_argument("--seed", type=int, default=0, help="picks the random shapes")
     args = parser.parse_args()
     if "large" in args.parts:
-        compare(args.shapes, list(MODES))
+        compare(args.shapes or random_shapes(args.seed), COLUMNS)
     if "small" in args.parts:
-        compare(["32x10"], list(MODES))
+        compare(["32x10"], COLUMNS)
         times = {kind: fit(kind) for kind in KINDS}
         ratios = [f"{t['ours']:.2f} s ({t['peer'] / t['ours']:.2f}×)" for t in times.values()]
         print_table(["32×10", *KINDS], [["an epoch of `fit`", *ratios]])
     if "lengths" in args.parts:
-        compare_lengths(["one trace", "eager", "retraced"])
+        compare_lengths(["one trace", "eager"])
 
 
 if __name__ == "__main__":

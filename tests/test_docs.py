@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -27,7 +27,7 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=Path.name.fget)
 def test_links(page):
     prose = EXAMPLE.sub("", text_of(page))
-    for path, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", prose):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:

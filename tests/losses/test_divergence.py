@@ -50,13 +50,18 @@ def test_logits_against_keras(mode, seed, temperature):
     assert_same(found, with_gradients(theirs, (0, 1))(*args))
 
 
-@pytest.mark.parametrize(("mode", "dtype", "rtol"), [("xla", "float32", 1e-5), ("eager", "float64", 1e-12)])
+@pytest.mark.parametrize(
+    ("mode", "dtype", "rtol"), [("xla", "float32", 1e-5), ("eager", "float64", 1e-12)]
+)
 def test_tails_against_mpmath(mode, dtype, rtol):
     teacher = np.array([[20, 0, 1], [0, 60, 3], [1, 2, 0], [1e4, 0, -5], [-40, 0, 1]], dtype)
     student = np.array([[21, 0, 1], [0, 30, 3], [1, 2.25, 0], [0, 1e4, 0], [-70, 0.5, 1]], dtype)
 
     def exact(*rows):
-        p, q = ([mpmath.exp(float(z)) / sum(mpmath.exp(float(x)) for x in row) for z in row] for row in rows)
+        p, q = (
+            [mpmath.exp(float(z)) / sum(mpmath.exp(float(x)) for x in row) for z in row]
+            for row in rows
+        )
         return [sum(a * mpmath.log(a / b) for a, b in zip(p, q, strict=True)), *np.subtract(q, p)]
 
     with mpmath.workdps(60):
@@ -76,8 +81,13 @@ def test_half_precision_is_taken_from_the_logits():
 @main_modes
 def test_masked_classes(mode):
     loss = losses.KLDivergence(None, from_logits=True, temperature=2.0)
-    teacher, student = [[0, -INF, 0], [0, -INF, 0], [0, 0, 0]], [[0, -INF, 0], [0, 0, 0], [0, -INF, 0]]
-    value, gradient = MODES[mode](value_and_gradient(loss))(np.float32(teacher), np.float32(student))
+    teacher, student = (
+        [[0, -INF, 0], [0, -INF, 0], [0, 0, 0]],
+        [[0, -INF, 0], [0, 0, 0], [0, -INF, 0]],
+    )
+    value, gradient = MODES[mode](value_and_gradient(loss))(
+        np.float32(teacher), np.float32(student)
+    )
     assert_close(value, [0, np.log(1.5), INF])
     assert_close(12 * gradient, [[0, 0, 0], [-1, 2, -1], [1, -2, 1]])
 

@@ -122,7 +122,9 @@ def test_labels_a_little_outside_the_unit_interval(mode):
 
 
 @main_modes
-@pytest.mark.parametrize("loss", [Binary(True, reduction=None), partial(binary_crossentropy, from_logits=True)])
+@pytest.mark.parametrize(
+    "loss", [Binary(True, reduction=None), partial(binary_crossentropy, from_logits=True)]
+)
 def test_unreduced_binary_losses_take_placeholder_labels(loss, mode):
     assert_close(MODES[mode](loss)([[-1.0], [255]], [[2.0], [0]]), [4.1269280, LOG2])
 

@@ -63,7 +63,9 @@ def test_against_keras(kind, mode, seed, gamma, alpha, from_logits, smoothing, r
 
 
 @pytest.mark.parametrize("gamma", [0.1, 0.5, 2.0, 5.0])
-@pytest.mark.parametrize(("mode", "dtype", "rtol"), [("xla", "float32", 1e-5), ("eager", "float64", 1e-12)])
+@pytest.mark.parametrize(
+    ("mode", "dtype", "rtol"), [("xla", "float32", 1e-5), ("eager", "float64", 1e-12)]
+)
 def test_tails_against_mpmath(gamma, mode, dtype, rtol):
     sizes = np.geomspace(1e-6, 1e4, 31)
     z = np.concatenate([sizes, -sizes]).astype(dtype)
@@ -88,6 +90,11 @@ def test_tails_against_mpmath(gamma, mode, dtype, rtol):
 def test_a_gamma_under_one_has_a_finite_gradient():
     loss = value_and_gradient(Binary(gamma=0.5, from_logits=True))
     assert_close(loss(tf.ones((1, 1)), tf.constant([[25.0]]))[1], [[-7.7633325e-17]])
+
+
+def test_a_confident_mistake_keeps_its_gradient():
+    loss = value_and_gradient(Dense(1.0, from_logits=True))
+    assert_close(loss(tf.constant([[1.0, 0]]), tf.constant([[-100.0, 0]])), (100, [[-1, 1]]))
 
 
 @pytest.mark.parametrize("gamma", [0.0, 0.5, 2.0])

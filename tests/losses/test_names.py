@@ -108,15 +108,19 @@ def test_metrics_against_keras(name, kind, weight_rank, from_logits):
         labels, logits = random_batch(kind, shape, seed)
         y_pred = logits if from_logits else tf.constant(tf.nn.softmax(logits / 3).numpy())
         weights = weight_rank and random_batch("binary", shape[:weight_rank], seed)[0]
-        for metric in (ours, theirs):
-            metric.update_state(labels, y_pred, 2.0 if weight_rank == 0 else weights)
+        # Given one weight for all, Keras would count each batch alike, whatever its size.
+        ours.update_state(labels, y_pred, 2.0 if weight_rank == 0 else weights)
+        theirs.update_state(labels, y_pred, None if weight_rank == 0 else weights)
     assert_same(ours.result(), theirs.result())
     assert ours.get_config() == theirs.get_config()
 
 
 def test_metrics_skip_masked_classes_and_ignored_rows():
-    assert_close(metrics.CategoricalCrossentropy(from_logits=True)([[1, 0, 0]], [[2, -INF, 0.5]]), 0.20141328)
+    assert_close(
+        metrics.CategoricalCrossentropy(from_logits=True)([[1, 0, 0]], [[2, -INF, 0.5]]), 0.20141328
+    )
     metric = metrics.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
+    assert_close(metric([0, -1], tf.zeros((2, 2))), np.log(2))
     assert_close(metric([0, -1, 9], [[0.0, 0], [1, 2], [3, 4]], [1.0, 1, 0]), np.log(2))
 
 

@@ -59,7 +59,9 @@ def test_bad_class_weights():
 def test_ignored_binary_labels(mode, weights, reduction):
     labels, logits = [[1.0, 255], [0, 1], [255, 255]], [[0.5, NAN], [1, 2], [INF, 0]]
     loss = Binary(True, reduction=reduction, ignore_class=255)
-    value, gradient = MODES[mode](value_and_gradient(loss))(labels, logits, *[weights] * bool(weights))
+    value, gradient = MODES[mode](value_and_gradient(loss))(
+        labels, logits, *[weights] * bool(weights)
+    )
     counts = np.array([2 if weights else 1, 1, 1])
     total = counts @ np.logaddexp(0, [-0.5, 1, -2])
     divisor = {"mean": 3, "mean_with_sample_weight": counts.sum(), "sum": 2}[reduction]

@@ -95,7 +95,7 @@ class Family(Frozen, ABC):
     @property
     def has_probabilities(self) -> bool:
         """Whether the scores map to probabilities."""
-        return True
+        return type(self).log_probabilities is not Family.log_probabilities
 
     @property
     def is_likelihood(self) -> bool:

@@ -36,7 +36,7 @@ def logit_terms(teacher: Array, student: Array, order: int) -> Terms:
 def cross_entropy_terms(p: Array, q: Array) -> Terms:
     """`-Σ p log q` with `0 log 0 = 0`, and its gradient by `q`."""
     xp, q = namespace(q), _where_it_counts(p, q)
-    return Terms(-xp.squeeze(xp.row_sum(p * xp.log(q))), -p / q)
+    return Terms(xp.squeeze(xp.row_sum(p * (0.0 - xp.log(q)))), -p / q)
 
 
 @quiet

@@ -52,7 +52,9 @@ def cached_logits(x: Any) -> tf.Tensor | None:
 
 def folded(tensor: tf.Tensor) -> Any:
     """The value of a constant in a graph, or `None`. `tf.get_static_value` can't follow a range."""
-    return tf.__internal__.smart_cond.smart_constant_value(tensor)
+    from tensorflow.python.framework.smart_cond import smart_constant_value
+
+    return smart_constant_value(tensor)
 
 
 def set_direction(metric: Any, direction: str) -> None:

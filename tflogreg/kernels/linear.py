@@ -51,7 +51,7 @@ def _sweep(block: int, *tensors: Any) -> list[tf.Tensor]:
         scores = tf.nn.bias_add(tf.matmul(x, kernel), bias)
         operands = Operands(tf.gather(labels, rows), smoothing)
         route = routes.choose(scores.shape)
-        losses, slope = routes.run(
+        losses, slope, _ = routes.run(
             route, gradients.forward, (SparseSoftmax(), 1), scores, *operands
         )
         slope = tf.math.multiply_no_nan(slope, weight[:, None])
