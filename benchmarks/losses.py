@@ -59,7 +59,7 @@ def batch(kind, shape):
 
 
 def random_shapes(seed, count=8):
-    """Shapes of 0.5 to 16 million logits, with one width from each stretch of 2 to 32,000 classes."""
+    """Shapes of 0.5 to 16 million logits, with widths spread from 2 to 32,000 classes."""
     random = np.random.default_rng(seed)
     widths = 2 * 16_000 ** ((np.arange(count) + random.random(count)) / count)
     sizes = 500_000 * 32 ** random.random(count)

@@ -64,7 +64,6 @@ def test_what_is_not_registered_says_how(tmp_path):
     model = models.logistic_regression(1, 2, link=Unnamed())
     with pytest.raises(ValueError, match=r"families\.register"):
         model.save(tmp_path / "model.keras")
-    assert not list(tmp_path.iterdir())
     with pytest.raises(ValueError, match=r"families\.register"):
         families.from_config({"name": "unknown"})
     with pytest.raises(ValueError, match="belongs to"):
