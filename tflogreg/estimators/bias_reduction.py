@@ -11,7 +11,7 @@ from tflogreg.estimators.training import TrainingData
 from tflogreg.solvers import firth, information, profiles
 
 MAX_WORK = 2e10
-"""The most rows × coefficients³. The profiles take about a minute at this limit."""
+"""The most rows × coefficients³. The profiles take minutes at this limit."""
 
 _MAX_RESTARTS = 10
 
