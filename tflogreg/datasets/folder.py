@@ -1,5 +1,6 @@
 """A folder of images, with one subfolder for each class."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -98,9 +99,11 @@ def _find_splits(root: Path) -> dict[str, Path]:
 
 
 def _holds_classes(folder: Path) -> bool:
+    """Whether a folder has more images in its subfolders than outside them."""
     entries = files.visible(folder)
-    nested = sum(len(list(files.images_under(e.path, []))) for e in entries if e.is_dir())
-    return nested > sum(map(files.is_image, entries))
+    nested = (path for e in entries if e.is_dir() for path in files.images_under(e.path, []))
+    loose = sum(map(files.is_image, entries))
+    return any(itertools.islice(nested, loose, None))
 
 
 def _list_splits(
