@@ -118,3 +118,17 @@ def test_mixed_sizes_are_scaled_and_centre_cropped(read, tmp_path):
 def test_a_shared_size_is_kept_unless_it_is_large(read):
     assert read([smooth(300, 200)]).shape == (1, 200, 300, 3)
     assert read([smooth(900, 600)]).shape == (1, 32, 32, 3)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"optimize": True}])
+def test_tiny_jpegs_get_the_pixels_that_pillow_gives(read, tmp_path, options):
+    rows = read([smooth(9, 7), smooth(9, 7), smooth(9, 7).convert("CMYK")], "jpg", **options)
+    for i, row in enumerate(rows):
+        with Image.open(tmp_path / "test" / "a" / f"{i}.jpg") as image:
+            np.testing.assert_array_equal(row, image.convert("RGB"))
+
+
+def test_a_tiny_jpeg_is_turned_upright_too(read):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert read([smooth(9, 7)], "jpg", exif=exif).shape == (1, 9, 7, 3)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from tflogreg.datasets import bit_depth
+from tflogreg.datasets import bit_depth, small_jpeg
 
 # A file with one of these endings is meant as an image, so it is either read or reported.
 SUFFIXES = (
@@ -80,6 +80,10 @@ class ImageInfo(NamedTuple):
 
 def inspect(source: ImageSource, channels: int, decode_up_to: int) -> ImageInfo:
     """Read an image's header, and its pixels too if it has at most `decode_up_to` of them."""
+    if decode_up_to and channels == 3 and isinstance(source, str):
+        pixels = small_jpeg.decode(source, decode_up_to)
+        if pixels is not None:
+            return ImageInfo((pixels.shape[0], pixels.shape[1]), None, pixels)
     with _opened(source) as image:
         is_deep = bit_depth.is_deep(image)
         is_small = image.width * image.height <= decode_up_to
@@ -124,8 +128,6 @@ def decode(source: ImageSource, image_format: ImageFormat) -> np.ndarray:
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format == "JPEG" and "exif" not in image.info and "xmp" not in image.info:
-        return 1  # The lookup below takes a tenth of the time that a small file needs.
     if image.format in ("PNG", "TIFF"):
         image.load()  # A PNG's EXIF data may follow its pixels, and loading turns a TIFF upright.
     try:

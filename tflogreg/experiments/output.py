@@ -19,13 +19,14 @@ from typing import Any
 
 import psutil
 
+import tflogreg
 from tflogreg.datasets import Data
 
 FORMAT_VERSION = 2
 SETTINGS, RESULTS, PATHS = "settings.json", "results.csv", "paths.csv"
 BEST_MODEL, REPORT, LOGS = "best.keras", "report.html", "tensorboard"
 _PACKAGES = (
-    *("tflogreg", "tensorflow", "keras", "keras-hub", "numpy", "scipy", "scikit-learn"),
+    *("tensorflow", "keras", "keras-hub", "numpy", "scipy", "scikit-learn"),
     *("pillow", "tensorboard"),
 )
 _OWN_LOG = re.compile(r"(run-\d+/)?events\.out\.tfevents\.\d+\.tflogreg")
@@ -102,7 +103,7 @@ def check_file(out: Path, overwrite: bool) -> None:
 
 def write_settings(folder: Path, command: str, data: Data, **settings: Any) -> None:
     """Record how the files in `folder` were made. Call it last, because it lists them."""
-    versions = {"python": platform.python_version()}
+    versions = {"python": platform.python_version(), "tflogreg": tflogreg.__version__}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
