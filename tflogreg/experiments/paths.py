@@ -41,7 +41,9 @@ class PenaltyPath:
     """The fits of a family with an L2 penalty."""
 
     parameter = "l2"
-    strengths: Sequence[float] = [float(f"{d}e{power}") for power in range(1, -9, -1) for d in (3, 1)]
+    strengths: Sequence[float] = [
+        float(f"{d}e{power}") for power in range(1, -9, -1) for d in (3, 1)
+    ]
 
     def __init__(self, family: Family) -> None:
         self.family = family
