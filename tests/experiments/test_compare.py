@@ -119,6 +119,17 @@ def test_the_winner_has_the_best_probabilities_within_the_margin(held_rows, winn
     assert scores.ranked_finalists(table, held_rows)[0] == winner
 
 
+def test_a_perfect_score_on_few_rows_still_has_a_margin():
+    columns = {"model": ["svm", "ovr"], "val_accuracy": [1, 0.95], "val_log_loss": [np.nan, 0.1]}
+    assert scores.ranked_finalists(pd.DataFrame(columns), 20)[0] == "ovr"
+
+
+def test_a_faint_signal_is_found_beyond_the_flat_start_of_the_path():
+    y = np.arange(400) % 2
+    data = datasets.from_arrays(np.full((400, 2, 2), 100, np.uint8) + y[:, None, None], y)
+    assert compare(data, "softmax", progress=False).table.test_log_loss[0] < 0.2
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.int64])
 def test_timestamps_are_not_rounded(tmp_path, dtype):
     seconds = np.random.default_rng(0).integers(0, 200, (500, 1))

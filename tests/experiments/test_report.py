@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from tflogreg import datasets, models
-from tflogreg.experiments import compare, findings
+from tflogreg.experiments import compare, findings, scores
 from tflogreg.experiments.reports import sweep_report
 
 
@@ -46,8 +46,8 @@ def test_gaps_are_set_against_the_spread_over_seeds(noise, words):
 
 
 def test_values_are_chosen_on_validation_and_reported_on_test():
-    scores = {0.0: (0.5, 0.9), 0.01: (0.6, 0.6), 0.1: (0.3, 0.3), 9.0: (np.nan, np.nan)}
-    text = answer(make_table(lambda run: scores[run.l2], l2=list(scores)), "l2")
+    found = {0.0: (0.5, 0.9), 0.01: (0.6, 0.6), 0.1: (0.3, 0.3), 9.0: (np.nan, np.nan)}
+    text = answer(make_table(lambda run: found[run.l2], l2=list(found)), "l2")
     assert "held-out rows favour L2 = 0.01, but the test rows favour L2 = 0." in text
     assert "With L2 = 9, every configuration diverged" in text
 
@@ -122,3 +122,12 @@ def test_the_comparison_report_has_each_part_that_applies(tmp_path, model, shape
     if model == "softmax":
         confidence = models.predict_proba(result.models[model], data.x_test).max(axis=1)
         assert shown[0] == np.argmax(confidence * is_wrong)
+
+
+def test_calibration_falls_to_the_best_model_that_has_probabilities(tmp_path, monkeypatch):
+    monkeypatch.setattr(scores, "ranked_finalists", lambda table, held_rows: ["svm"])
+    result = compare("digits", ["svm", "lda"], out=tmp_path, progress=False)
+    assert "gives no probabilities" in result.summary().replace("\n", " ")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Calibration plot" in page
+    assert "On the test rows, linear discriminant analysis" in page

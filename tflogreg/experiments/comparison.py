@@ -155,8 +155,8 @@ def _compare(
     seed: int,
     progress: bool,
     began: float,
-) -> tuple[Comparison, np.ndarray]:
-    """The comparison, and the winner's scores on the test rows."""
+) -> tuple[Comparison, dict[str, np.ndarray]]:
+    """The comparison, and each model's scores on the test rows."""
     data, y = extraction.data, extraction.data.y_train
     front, x, x_test = scaled(extraction)
     kept, held = datasets.stratified_split(y, VALIDATION_FRACTION, seed)
@@ -198,11 +198,11 @@ def _compare(
         len(held),
         tuple(notes),
     )
-    return result, chosen[winner].test_scores
+    return result, {contender.name: contender.test_scores for contender in contenders}
 
 
 def _save(
-    result: Comparison, test_scores: np.ndarray, folder: Path, features: str, seed: int
+    result: Comparison, test_scores: dict[str, np.ndarray], folder: Path, features: str, seed: int
 ) -> None:
     result.table.to_csv(folder / output.RESULTS, index=False)
     result.paths.to_csv(folder / output.PATHS, index=False)

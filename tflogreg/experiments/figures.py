@@ -10,6 +10,7 @@ import pandas as pd
 from tflogreg import models
 from tflogreg.experiments import effects
 from tflogreg.experiments.options import MODEL_TITLES
+from tflogreg.experiments.scores import wilson_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,10 +91,8 @@ def plot_calibration(confidence: np.ndarray, is_right: np.ndarray, ax: "Axes") -
     stated, right = (
         np.array([v[group].mean() for group in groups]) for v in (confidence, is_right)
     )
-    k = 1.96**2 / sizes
-    centre, half = (right + k / 2) / (1 + k), np.sqrt(k * right * (1 - right) + k**2 / 4) / (1 + k)
     ax.plot([0, 1], [0, 1], "--", color="0.6", label="perfect calibration")
-    ax.vlines(stated, centre - half, centre + half, color=_BLUE, alpha=0.4)
+    ax.vlines(stated, *wilson_interval(right, sizes), color=_BLUE, alpha=0.4)
     ax.plot(stated, right, "o-", color=_BLUE, label="groups of test rows")
     ax.set(xlabel="probability given to the predicted class", ylabel="share that is right")
     ax.set(xlim=(0, 1.03), ylim=(0, 1.03))

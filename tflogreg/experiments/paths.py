@@ -59,7 +59,10 @@ class PenaltyPath:
             loss = measures.log_loss if has_log_loss else self.family.value(y, scores).mean()
             yield Step(strength, fit, measures, float(loss))
             first = loss if math.isnan(first) else first
-            idle = 0 if lowest - loss > _NEGLIGIBLE_GAIN * abs(first - loss) else idle + 1
+            # Under the strongest penalties, the loss may not have begun to move.
+            has_moved = abs(first - loss) > _NEGLIGIBLE_GAIN * first
+            has_improved = lowest - loss > _NEGLIGIBLE_GAIN * abs(first - loss)
+            idle = idle + 1 if has_moved and not has_improved else 0
             lowest = min(lowest, loss)
             if idle == _PATIENCE or loss <= _NEGLIGIBLE_LOSS * first:
                 return

@@ -1,7 +1,7 @@
 """Measures of a classifier on labelled rows, and the rule that picks a comparison's winner."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,13 @@ def sampling_margin(accuracy: float, rows: int) -> float:
     return 1.96 * math.sqrt(accuracy * (1 - accuracy) / rows)
 
 
+def wilson_interval(share: Any, rows: Any) -> tuple[Any, Any]:
+    """The 95% interval for a share of `rows` rows. Unlike the usual one, it has a width at 100%."""
+    k = 1.96**2 / rows
+    centre, half = share + k / 2, np.sqrt(k * share * (1 - share) + k**2 / 4)
+    return (centre - half) / (1 + k), (centre + half) / (1 + k)
+
+
 def ranked_finalists(table: pd.DataFrame, held_rows: int) -> list[str]:
     """The models within the sampling margin of the most accurate on the held-out rows.
 
@@ -53,7 +60,7 @@ def ranked_finalists(table: pd.DataFrame, held_rows: int) -> list[str]:
     Models with no probabilities come last.
     """
     highest = table["val_accuracy"].max()
-    close = table[table["val_accuracy"] >= highest - sampling_margin(highest, held_rows)]
+    close = table[table["val_accuracy"] >= wilson_interval(highest, held_rows)[0]]
     # Rounding makes equal models tie, as those for two classes do, so that the first one wins.
     close = close.round({"val_log_loss": 9})
     ranked = close.sort_values(["val_log_loss", "val_accuracy"], ascending=[True, False])

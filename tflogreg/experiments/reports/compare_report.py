@@ -21,20 +21,21 @@ _MOST_MISTAKES = 10
 _PICTURE_SIDE = 160
 
 
-def render(result: "Comparison", test_scores: np.ndarray, features: str) -> bytes:
-    """The page for a comparison, given the winner's scores on the test rows."""
-    data, family = result.data, models.head_of(result.models[result.winner]).family
-    predicted = family.classes(test_scores)
-    confidence = family.probabilities(test_scores).max(axis=1) if family.has_probabilities else None
+def render(result: "Comparison", test_scores: dict[str, np.ndarray], features: str) -> bytes:
+    """The page for a comparison, given each model's scores on the test rows."""
+    data, scores = result.data, test_scores[result.winner]
+    family = models.head_of(result.models[result.winner]).family
+    predicted = family.classes(scores)
+    confidence = family.probabilities(scores).max(axis=1) if family.has_probabilities else None
     # With no probabilities, the most confident mistakes are those with the highest loss.
-    firmness = family.value(data.y_test, test_scores) if confidence is None else confidence
+    firmness = family.value(data.y_test, scores) if confidence is None else confidence
     return page.document(
         f"Linear classifiers on {data.name}",
         [
             *_overview(result),
             *page.confusion(data, predicted),
             *_mistakes(data, predicted, confidence, firmness),
-            *_calibration(confidence, predicted == data.y_test),
+            *_calibration(result, test_scores),
             *_paths(result),
             "<h2>Data</h2>",
             page.paragraph(*page.data_sentences(data, features)),
@@ -46,7 +47,10 @@ def _overview(result: "Comparison") -> Iterable[str]:
     first, *others = compare_summary.verdict(result)
     yield page.paragraph(first, kind="lead")
     yield page.paragraph(*others)
-    header = "".join(f"<th>{name.replace(' ', '<br>', 1)}</th>" for name in compare_summary.HEADER)
+    header = "".join(
+        f"<th>{'<br>'.join(name.replace('log ', 'log&nbsp;').split())}</th>"
+        for name in compare_summary.HEADER
+    )
     yield f'<div class="wide"><table class="scores"><tr>{header}</tr>'
     kinds = ["winner" if is_winner else "" for is_winner in result.table["winner"]]
     for kind, cells in zip([*kinds, "baseline"], compare_summary.rows(result), strict=True):
@@ -87,22 +91,27 @@ def _paths(result: "Comparison") -> Iterable[str]:
     yield page.plot(draw, "The regularisation paths", (10, 1 + 2.4 * len(columns)))
 
 
-def _calibration(confidence: np.ndarray | None, is_right: np.ndarray) -> Iterable[str]:
+def _calibration(result: "Comparison", test_scores: dict[str, np.ndarray]) -> Iterable[str]:
+    """The section for the winner or, if it has no probabilities, for the model with the best."""
     yield "<h2>Can the probabilities be trusted?</h2>"
-    if confidence is None:
-        yield page.paragraph(
-            "The best model gives no probabilities, so there is no calibration to plot. If you "
-            "need probabilities, use softmax regression."
-        )
+    log_losses = result.table.set_index("model")["val_log_loss"].dropna()
+    if log_losses.empty:
+        yield page.paragraph("These models give no probabilities. Softmax regression does.")
         return
+    name = result.winner if result.winner in log_losses else log_losses.idxmin()
+    if name != result.winner:
+        yield page.paragraph("The winner gives none, so this is the model with the best ones.")
+    family = models.head_of(result.models[name]).family
+    confidence = family.probabilities(test_scores[name]).max(axis=1)
+    is_right = family.classes(test_scores[name]) == result.data.y_test
     stated, right = confidence.mean(), is_right.mean()
     margin = 1.96 * np.sqrt(np.sum(confidence * (1 - confidence))) / len(confidence)
     answer = "On average, yes. They agree with the model's accuracy."
     if abs(stated - right) > margin:
         answer = f"The model is {'over' if stated > right else 'under'}confident."
     text = page.paragraph(
-        f"On the test rows, the best model gives its answers a mean probability of "
-        f"{stated:.1%}, and {right:.1%} of them are right."
+        f"On the test rows, {compare_summary.title(name)} gives its answers a mean probability "
+        f"of {stated:.1%}, and {right:.1%} of them are right."
     ) + page.paragraph(
         "Each point is a group of test rows with similar probabilities, and its bar is a 95% "
         "interval. Points below the dashed line are overconfident.",

@@ -42,7 +42,8 @@ def verdict(result: "Comparison") -> list[str]:
         f"The winner is {title(result.winner)}, with a test accuracy of "
         f"{winner['test_accuracy']:.1%}."
     ]
-    margin = 100 * scores.sampling_margin(table["val_accuracy"].max(), held)
+    highest = table["val_accuracy"].max()
+    margin = 100 * (highest - scores.wilson_interval(highest, held)[0])
     if len(table) == 1:
         sentences.append("It is the only model that was fitted.")
     elif len(finalists) == 1:
@@ -51,13 +52,14 @@ def verdict(result: "Comparison") -> list[str]:
             f"sampling margin of {margin:.1f} points."
         )
     else:
-        closeness = f"are within the sampling margin ({margin:.1f} points) of the most accurate"
         has_log_loss = not math.isnan(winner["val_log_loss"])
         sentences.append(
-            f"On the {held:,} held-out rows, {len(finalists)} models "
-            f"{closeness if margin else 'tie for the highest accuracy'}. Of those, it "
+            f"On the {held:,} held-out rows, {len(finalists)} models are within the sampling "
+            f"margin ({margin:.1f} points) of the most accurate. Of those, it "
             + ("has the lowest log loss." if has_log_loss else "is the most accurate.")
         )
+    if math.isnan(winner["val_log_loss"]):
+        sentences.append("It gives no probabilities.")
     if winner["test_accuracy"] < table["test_accuracy"].max():
         sentences.append("The test rows decide nothing, so it need not top the test columns.")
     if held < _FEW_HELD_ROWS:

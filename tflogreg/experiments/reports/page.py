@@ -37,7 +37,7 @@ figure img, .matrix img { width: 100%; max-width: 36rem } .sharp img { image-ren
 figcaption { font-size: .875rem; line-height: 1.35 } figcaption small { color: #57606a }
 .scores { width: 100%; font-size: .875rem } .scores tr { border-bottom: 1px solid #e6eaef }
 .scores th { vertical-align: bottom } .scores tr > :first-child { text-align: left }
-.scores td { white-space: nowrap } .scores td, .scores th { padding: .35rem .5rem }
+.scores td, .scores th { padding: .35rem .5rem; white-space: nowrap }
 .winner { background: #e7f0fb; font-weight: 600 } .baseline { color: #57606a }
 .plot { max-width: 100% }
 """
