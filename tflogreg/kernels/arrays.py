@@ -15,15 +15,16 @@ import tensorflow as tf
 from tflogreg.families import arrays
 from tflogreg.kernels.internals import inside_xla
 
-# log1p(x) / x on [0, 1], to float32's precision, highest power first.
-_LOG1P_RATIO = (
-    np.polynomial.Chebyshev.interpolate(lambda x: np.log1p(x) / x, 8, domain=[0, 1])
-    .convert(kind=np.polynomial.Polynomial)
-    .coef[::-1]
-    .tolist()
-)
-# expm1(x) / x for |x| < 0.5, likewise.
-_EXPM1_RATIO = [1 / math.factorial(k) for k in range(8, 0, -1)]
+
+def _log1p_ratio(low: float, degree: int) -> list[float]:
+    """`log1p(x) / x` from `low` to 1, as a polynomial with the highest power first."""
+    series = np.polynomial.Chebyshev.interpolate(lambda x: np.log1p(x) / x, degree, [low, 1])
+    return series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
+
+
+# XLA's own `log1p` and `expm1` are several times slower than these, which have float32's precision.
+_LOG1P_UNIT, _LOG1P_NEAR_0 = _log1p_ratio(0.0, 8), _log1p_ratio(-0.25, 11)
+_EXPM1_RATIO = [1 / math.factorial(k) for k in range(8, 0, -1)]  # For |x| < 0.5.
 
 
 def _as_tensors(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -43,7 +44,7 @@ class TensorFlowArrays:
     float64, int32 = tf.float64, tf.int32
 
     sign, sqrt, square, atan = tf.sign, tf.sqrt, tf.square, tf.math.atan
-    exp, log, log1p, erfc = tf.exp, tf.math.log, tf.math.log1p, tf.math.erfc
+    exp, log, erfc = tf.exp, tf.math.log, tf.math.erfc
     equal, isnan, isfinite = tf.equal, tf.math.is_nan, tf.math.is_finite
     zeros_like, stop_gradient = tf.zeros_like, tf.stop_gradient
     multiply_no_nan = tf.math.multiply_no_nan
@@ -51,14 +52,20 @@ class TensorFlowArrays:
     @staticmethod
     def log1p_unit(x: tf.Tensor) -> tf.Tensor:
         if x.dtype == tf.float32 and inside_xla():
-            # XLA's own evaluates both a logarithm and a rational function for every element.
-            return x * _polynomial(_LOG1P_RATIO, x)
+            return x * _polynomial(_LOG1P_UNIT, x)
+        return tf.math.log1p(x)
+
+    @classmethod
+    def log1p(cls, x: tf.Tensor) -> tf.Tensor:
+        if x.dtype == tf.float32 and inside_xla():
+            is_small = (x > -0.25) & (x < 1.0)
+            small = cls.where(is_small, x, 0.0)
+            return tf.where(is_small, small * _polynomial(_LOG1P_NEAR_0, small), tf.math.log(1 + x))
         return tf.math.log1p(x)
 
     @classmethod
     def expm1(cls, x: tf.Tensor) -> tf.Tensor:
         if x.dtype == tf.float32 and inside_xla():
-            # XLA's own evaluates a hyperbolic tangent as well as the exponential.
             is_small = tf.abs(x) < 0.5
             small = cls.where(is_small, x, 0.0)
             return tf.where(is_small, small * _polynomial(_EXPM1_RATIO, small), tf.exp(x) - 1.0)

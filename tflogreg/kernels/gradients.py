@@ -106,11 +106,11 @@ def _evaluated(kernel: Kernel, scores: tf.Tensor, operands: Operands, order: int
     value, gradient, _ = kernel.terms(widened(scores), operands, order)
     for rule in kernel.rules(scores, operands.labels):
         flags.append(valid := rule.test())
-        if not rule.gives_nan:
-            value = xp.where(valid, value, math.nan)
-            if order:
-                valid = xp.as_column(valid) if kernel.per_row else valid
-                gradient = xp.where(valid, gradient, math.nan)
+        # A selection also keeps XLA from moving the formula into a sum over it, which is slower.
+        value = xp.where(valid, value, math.nan)
+        if order and not rule.gives_nan:
+            valid = xp.as_column(valid) if kernel.per_row else valid
+            gradient = xp.where(valid, gradient, math.nan)
     return Evaluation(value, gradient if order else None, flags)
 
 
