@@ -13,10 +13,12 @@ jobs:
     runs-on: ubuntu-latest
     strategy:
       matrix:
-        python: ["3.11", "3.13"]
+        include:
+          - {python: "3.11", command: .ci/run}
+          - {python: "3.13", command: make test}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: .ci/run
+      - run: ${{ matrix.command }}

@@ -51,7 +51,11 @@ def matched(
     if labels.shape.is_fully_defined() and expected.is_fully_defined():
         return scores
     found, other = of(labels), of(scores)
-    return checks.guard(scores, equal(found, other[:stop]), message, found, other)
+    if None in (labels.shape.rank, expected.rank):
+        same = equal(found, other[:stop])
+    else:
+        same = tf.reduce_all(tf.equal(found, other[:stop]))
+    return checks.guard(scores, same, message, found, other)
 
 
 def same_rows(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
