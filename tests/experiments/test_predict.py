@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.harness import skip_if_keras_is_older_than
 from tflogreg import datasets, experiments, models
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -120,8 +121,7 @@ def test_what_is_no_model_gets_a_message(trained, tmp_path):
 def test_stored_folders_predict_as_they_did(tmp_path, release, command, file):
     folder = STORED / release / command
     written_by = json.loads((folder / "settings.json").read_text())["versions"]["keras"]
-    if [*map(int, keras.__version__.split(".")[:2])] < [*map(int, written_by.split(".")[:2])]:
-        pytest.skip("Keras can't open files from a newer Keras.")
+    skip_if_keras_is_older_than(written_by)
     with np.load(folder.parent / "folders.npz") as saved:
         x, expected = saved["x"], saved[command]
     names = ["blue", "green", "red"]

@@ -14,9 +14,10 @@ from tensorboard.plugins import base_plugin
 from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
 
 from tflogreg import datasets, models
-from tflogreg.experiments import Grid, findings, stack, sweep, training
+from tflogreg.experiments import Grid, findings, sweep, training
 from tflogreg.experiments.grid import OPTIMIZER_NAMES
 from tflogreg.experiments.stack import Stack
+from tflogreg.kernels import routes
 
 DIGITS = datasets.load("digits")
 SMALL = Grid(normalize="rescale", optimizer="sgd", epochs=[1, 3], l2=[0, 0.1], learning_rate=0.5)
@@ -164,10 +165,15 @@ def test_a_run_with_the_users_own_schedule_is_saved_so_that_it_loads(tmp_path):
 
 
 def test_a_device_with_no_xla_gives_the_same_runs(small, monkeypatch):
-    def no_compiler(_):
-        raise tf.errors.NotFoundError(None, None, "could not find registered platform")
+    function = tf.function
 
-    monkeypatch.setattr(stack, "_compiled_probe", no_compiler)
+    def without_compiler(*args, jit_compile=None, **kwargs):
+        if jit_compile:
+            raise tf.errors.NotFoundError(None, None, "could not find registered platform")
+        return function(*args, **kwargs)
+
+    monkeypatch.setattr(tf, "function", without_compiler)
+    monkeypatch.setattr(routes, "xla_works", routes.xla_works.__wrapped__)
     pd.testing.assert_frame_equal(run(SMALL).table, small.table, rtol=1e-4)
 
 

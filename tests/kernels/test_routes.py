@@ -113,7 +113,7 @@ def test_second_derivatives_through_a_jacobian_on_the_compiled_routes(kind, name
 
 
 def test_without_xla(monkeypatch):
-    monkeypatch.setattr(routes, "_xla_works", lambda: False)
+    monkeypatch.setattr(routes, "xla_works", lambda: False)
     batch = random_batch("dense", (70, 50))
     ours = tf.function(with_gradients(nn.softmax_cross_entropy_with_logits))
     assert_same(ours(*batch), with_gradients(tf.nn.softmax_cross_entropy_with_logits)(*batch))

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tflogreg import models
 from tflogreg.experiments.optimizers import copy_optimizer
+from tflogreg.kernels import routes
 
 # These update each weight from its own gradient alone, so stacked models can't affect each other.
 _ELEMENTWISE = {
@@ -63,7 +64,7 @@ class Stack:
         )
         batches = tf.TensorSpec((self._steps_per_call, self._batch_size), tf.int32)
         self._steps = tf.function(
-            self._take_steps, jit_compile=_has_xla(), autograph=False
+            self._take_steps, jit_compile=routes.xla_works(), autograph=False
         ).get_concrete_function(x, y, self._settings, batches, tf.TensorSpec((), tf.int32))
 
     def reset(self, kernel: np.ndarray, runs: Sequence[tuple[float, float, float]]) -> None:
@@ -146,18 +147,6 @@ def _features(model: keras.Model, rows: tf.Tensor) -> tf.Tensor:
     for layer in model.layers[1:-1]:
         rows = layer(rows)
     return tf.cast(rows, tf.float32)
-
-
-def _has_xla() -> bool:
-    """Whether the default device can compile. A Mac's GPU, for one, can't."""
-    try:
-        _compiled_probe(tf.ones(()))
-    except tf.errors.OpError:
-        return False
-    return True
-
-
-_compiled_probe = tf.function(tf.exp, jit_compile=True, autograph=False)
 
 
 def _by_run(labels: tf.Tensor, scores: tf.Tensor, runs: int) -> tuple[tf.Tensor, tf.Tensor]:

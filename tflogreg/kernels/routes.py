@@ -40,7 +40,7 @@ def choose(shape: tf.TensorShape) -> Route:
         return Route.PLAIN
     if inside_xla():
         return Route.COMPILED
-    if (rows is not None and rows * width < SMALL) or not _xla_works():
+    if (rows is not None and rows * width < SMALL) or not xla_works():
         return Route.PLAIN
     # A graph with fixed shapes is built to be run many times, but eager calls vary.
     return Route.PADDED if rows is None or tf.executing_eagerly() else Route.COMPILED
@@ -105,7 +105,8 @@ def _padded(compiled: Callable, tensors: tuple[tf.Tensor, ...]) -> Any:
 
 
 @functools.cache
-def _xla_works() -> bool:
+def xla_works() -> bool:
+    """Whether the default device can compile. The GPU of a Mac, for one, can't."""
     try:
         with tf.init_scope():
             tf.function(lambda x: tf.exp(x), autograph=False, jit_compile=True)(tf.zeros(()))
