@@ -21,7 +21,7 @@ class Terms(NamedTuple):
     """An array for a binary loss. For a family, each row's Hessian as a `hessians.Hessians`."""
 
 
-class Frozen:
+class HashableFields:
     """The base of frozen dataclasses that must be hashable and fit in a JSON config."""
 
     def __post_init__(self) -> None:
@@ -36,7 +36,7 @@ def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
 
 
-class Family(Frozen, ABC):
+class Family(HashableFields, ABC):
     """The mathematics of one loss, as a function of labels and scores.
 
     Scores are float32 or float64, with `num_scores` columns on the last axis. Integer labels are

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from tflogreg.families.arrays import Array, namespace, quiet
-from tflogreg.families.base import Frozen, Terms
+from tflogreg.families.base import HashableFields, Terms
 
 Sides = tuple[Array, Array]
 """A quantity for a positive label, and the same quantity for a negative one."""
 
 
-class BinaryLoss(Frozen, ABC):
+class BinaryLoss(HashableFields, ABC):
     """An elementwise loss `positive · L₊(z) + negative · L₋(z)`.
 
     The two weights cover hard labels, soft labels, a weight on the positives and the zeros of a

@@ -139,7 +139,7 @@ class SparseFocal(_OfClasses):
 
 
 @dataclass(frozen=True)
-class CategoricalHinge(_OfClasses):
+class DenseHinge(_OfClasses):
     """Keras's hinge against the best other class, for labels with one column a class."""
 
     narrow: ClassVar[int] = 16
@@ -149,7 +149,7 @@ class CategoricalHinge(_OfClasses):
 
 
 @dataclass(frozen=True)
-class OfFamily(Kernel):
+class FamilyKernel(Kernel):
     """Any family's loss, for labels of one of `families.labels.KINDS`, with the scores' rank."""
 
     family: Family

@@ -6,7 +6,7 @@ import keras
 
 from tflogreg import arguments, families
 from tflogreg.kernels import checks, columns
-from tflogreg.kernels.categorical import OfFamily
+from tflogreg.kernels.categorical import FamilyKernel
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
 from tflogreg.losses.base import Call, Loss
@@ -46,7 +46,7 @@ class FamilyLoss(Loss):
                 f"Received: `y_pred` of shape {scores.shape}"
             )
         labels = columns.as_columns(self.family, self.labels, call.y_true, scores)
-        return evaluate(OfFamily(self.family, self.labels), labels, scores)
+        return evaluate(FamilyKernel(self.family, self.labels), labels, scores)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "family": families.to_config(self.family)}

@@ -87,7 +87,7 @@ class CategoricalHinge(Loss):
 
     def _losses(self, call: Call) -> Losses:
         labels, scores = shapes.same_rank(call.y_true, call.widened(call.y_pred))
-        return evaluate(categorical.CategoricalHinge(), labels, scores)
+        return evaluate(categorical.DenseHinge(), labels, scores)
 
 
 @keras.saving.register_keras_serializable("tflogreg")
