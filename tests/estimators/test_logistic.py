@@ -130,6 +130,8 @@ def test_a_label_without_positives_or_negatives_is_constant(link):
     np.testing.assert_array_equal(fitted.predict(WINE), y)
 
 
-def test_a_large_offset_in_a_feature_warns_of_keras_s_rounding():
-    with pytest.warns(UserWarning, match="round float64 arrays to float32"):
-        LogisticRegression().fit(X + 1.7e9, Y).to_keras()
+def test_a_keras_model_keeps_a_feature_with_a_large_offset():
+    x = 1.7e9 + np.random.default_rng(0).uniform(0, 200, (300, 1))
+    fit = LogisticRegression().fit(x, x[:, 0] + 40 * np.cos(np.arange(300)) > 1.7e9 + 100)
+    scores = fit.to_keras().predict(x, verbose=0)[:, 0]
+    np.testing.assert_allclose(scores, fit.decision_function(x), atol=1e-6)

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 _BLOCK_SCORES = 2**16  # Predictions are made on blocks of rows whose scores stay in the cache.
 _BLOCK_FEATURES = 2**21  # This bounds the copy that a block of another dtype needs.
 _SHORT_ROW = 24
-_ROWS_FOR_SIZES = 8
-_NOTICEABLE_SCORE = 0.01
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -36,7 +34,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     formula: str | None = None
     _features = Features()
     _event_sign = 1
-    _term_size = 0.0
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. A weight of 3 equals three copies of a row.
@@ -105,14 +102,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             dtype=self.coef_.dtype.name,
         )
         models.head_of(model).set_weights([self.coef_.T, self.intercept_])
-        error = max(self._term_size, np.abs(self.intercept_).max()) * np.finfo(np.float32).eps
-        if self.coef_.dtype == np.float64 and error > _NOTICEABLE_SCORE:
-            warnings.warn(
-                "Keras's `predict`, `evaluate` and `fit` round float64 arrays to float32, which "
-                f"moves this model's scores by up to {error:.2g}. Centre the features before "
-                'fitting, or call `keras.config.set_floatx("float64")` first.',
-                stacklevel=2,
-            )
         return model
 
     def __sklearn_tags__(self) -> Tags:
@@ -127,8 +116,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             data = training.read(self, X, per_row)
             self._describe(data)
             self._fit(data)
-            sample = abs(data.x[:_ROWS_FOR_SIZES].astype(np.float64))
-            self._term_size = float((sample @ np.abs(self.coef_.T)).max())
         except BaseException:
             self.__dict__ = before
             raise
