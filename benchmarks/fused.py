@@ -1,57 +1,101 @@
 """The fused head against `Dense` + `tf.nn`: forward + backward time, and added memory.
 
-python -m benchmarks.fused
+python -m benchmarks.fused [CASE ...]
+
+Each side of each case runs in a fresh process.
 """
 
 import statistics
+import sys
+from typing import NamedTuple
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-import tflogreg
 from benchmarks.measure import added_memory, in_new_process, print_table, timed
 
-FEATURES, CLASSES = 256, 32_000
+IGNORED = -1
 
 
-def function_step(side, x, y):
-    dense = keras.layers.Dense(CLASSES)
+class Case(NamedTuple):
+    interface: str = "tf.function"
+    rows: int = 8192
+    features: int = 256
+    classes: int = 32_000
+    policy: str = "float32"
+    ignored: float = 0.0
+    has_peer: bool = True
+
+
+WIDE = Case(rows=6144, features=384, classes=50_257)
+CASES = {
+    "plain": Case(),
+    "plain-wide": WIDE,
+    "half-ignored": Case(ignored=0.5),
+    "half-ignored-wide": WIDE._replace(ignored=0.5),
+    "bfloat16": Case(policy="mixed_bfloat16"),
+    "bfloat16-wide": WIDE._replace(policy="mixed_bfloat16"),
+    "eager": Case("eager"),
+    "xla": Case("xla"),
+    "fit": Case("fit"),
+    "evaluate": Case("evaluate"),
+    "tenfold": Case(rows=81_920, has_peer=False),
+}
+
+
+def function_step(case, side, x, y):
+    import keras
+    import tensorflow as tf
+
+    from tflogreg import nn
+
+    dense = keras.layers.Dense(case.classes, dtype=case.policy)
     dense.build(x.shape)
-    x, y = tf.constant(x), tf.constant(y)
+    x, y = tf.cast(x, dense.compute_dtype), tf.constant(y)
 
-    @tf.function
+    def fused(x, y):
+        return nn.linear_softmax_cross_entropy(y, x, dense.kernel, dense.bias, ignore_class=IGNORED)
+
+    def unfused(x, y):
+        logits = tf.cast(dense(x), tf.float32)
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(y, 0), logits)
+        kept = tf.cast(y != IGNORED, tf.float32)
+        return tf.reduce_sum(losses * kept) / tf.reduce_sum(kept)
+
     def step(x, y):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            if side == "fused":
-                loss = tflogreg.nn.linear_softmax_cross_entropy(y, x, dense.kernel, dense.bias)
-            else:
-                loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, dense(x)))
+            loss = (fused if side == "fused" else unfused)(x, y)
         return loss, tape.gradient(loss, [x, dense.kernel.value, dense.bias.value])
 
+    if case.interface != "eager":
+        step = tf.function(step, jit_compile=case.interface == "xla" or None)
     return lambda: step(x, y)
 
 
-def keras_step(method, side, x, y):
-    backbone = keras.layers.Dense(FEATURES)
+def keras_step(case, side, x, y):
+    import keras
+
+    from tflogreg import models
+
+    backbone = keras.layers.Dense(case.features)
     if side == "fused":
-        model = tflogreg.models.FusedSoftmaxClassifier(backbone, CLASSES)
-        model.compile("sgd")
+        model, loss = models.FusedSoftmaxClassifier(backbone, case.classes), None
     else:
-        model = keras.Sequential([backbone, keras.layers.Dense(CLASSES)])
-        model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        model = keras.Sequential([backbone, keras.layers.Dense(case.classes)])
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile("sgd", loss, metrics=["accuracy"])
     model(x[:1])
-    return lambda: getattr(model, method)(x, y, batch_size=len(y), verbose=0)
+    return lambda: getattr(model, case.interface)(x, y, batch_size=len(y), verbose=0)
 
 
-def measure(interface, side, rows):
+def measure(case, side):
     """The first call's seconds, the median of the later ones, and the most memory added by any."""
     random = np.random.default_rng(0)
-    x, y = random.standard_normal((rows, FEATURES), np.float32), random.integers(CLASSES, size=rows)
-    is_function = interface == "tf.function"
-    step = function_step(side, x, y) if is_function else keras_step(interface, side, x, y)
-    times = []
+    x = random.standard_normal((case.rows, case.features), np.float32)
+    y = random.integers(case.classes, size=case.rows)
+    y[random.random(case.rows) < case.ignored] = IGNORED
+    make_step = keras_step if case.interface in ("fit", "evaluate") else function_step
+    step, times = make_step(case, side, x, y), []
     memory = added_memory(lambda: times.extend(timed(step)[0] for _ in range(4)))
     return times[0], statistics.median(times[1:]), memory
 
@@ -60,15 +104,17 @@ def cells(first, later, memory):
     return [f"{later:.2f} s ({first:.2f})", f"{memory / 1e6:,.0f} MB"]
 
 
-def rows():
-    for interface in ("tf.function", "fit", "evaluate"):
-        ours, peer = (in_new_process(measure, interface, s, 8192) for s in ("fused", "dense"))
-        ratios = [f"{peer[1] / ours[1]:.2f}×", f"{ours[2] / peer[2]:.2f}"]
-        yield [f"`{interface}`", "8,192", *cells(*ours), *cells(*peer), *ratios]
-    tenfold = in_new_process(measure, "tf.function", "fused", 81_920)
-    yield ["`tf.function`", "81,920", *cells(*tenfold), "", "", "", ""]
+def row(name):
+    case = CASES[name]
+    ours = in_new_process(measure, case, "fused")
+    start = [name, f"{case.rows:,} × {case.features} × {case.classes:,}", *cells(*ours)]
+    if not case.has_peer:
+        return [*start, "", "", "", ""]
+    peer = in_new_process(measure, case, "dense")
+    return [*start, *cells(*peer), f"{peer[1] / ours[1]:.2f}×", f"{ours[2] / peer[2]:.2f}"]
 
 
 if __name__ == "__main__":
-    header = ["Through", "Rows", "Fused (first call)", "Memory", "Dense (first call)", "Memory"]
-    print_table([*header, "Speed", "Share of memory"], rows())
+    header = ["Case", "Rows × features × classes", "Fused (first call)", "Memory"]
+    header += ["Dense (first call)", "Memory", "Speed", "Share of memory"]
+    print_table(header, map(row, sys.argv[1:] or CASES))

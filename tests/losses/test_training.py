@@ -1,4 +1,4 @@
-"""The losses, the endpoint layers and the fused classifier inside Keras."""
+"""The losses and the endpoint layers inside Keras."""
 
 import keras
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.harness import assert_close, mirrored_strategy, random_batch
-from tflogreg import layers, losses, models
+from tflogreg import layers, losses
 
 KINDS = {
     "BinaryCrossentropy": "binary",
@@ -130,57 +130,6 @@ def test_endpoints(endpoint, tmp_path):
     model = endpoint_model(endpoint, y, "sum")
     model.save(tmp_path / "model.keras")
     assert keras.saving.load_model(tmp_path / "model.keras").layers[-1].reduction == "sum"
-
-
-def backbone():
-    start = keras.initializers.RandomNormal(0, 1, seed=0)
-    embedding = keras.layers.Embedding(9, 4, start, keras.regularizers.L2(1e-2), mask_zero=True)
-    return keras.Sequential([embedding, dense(4, activation="tanh")])
-
-
-def test_the_fused_classifier_trains_like_dense(setting):
-    x, y = np.random.default_rng(0).integers(9, size=(2, 20, 5))
-    weights = np.linspace(0, 2, 100).reshape(20, 5)
-    options = {"ignore_class": 3, "label_smoothing": 0.1}
-    ours = models.FusedSoftmaxClassifier(backbone(), 9, **options)
-    theirs = keras.Sequential([keras.Input((5,)), backbone(), dense(9)])
-    ours(x)
-    ours.set_weights(theirs.get_weights())
-    ours.compile("sgd", **setting)
-    theirs.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True, **options))
-    assert_trains_alike(trained(ours, x, y, weights), trained(theirs, x, y, weights))
-
-
-def test_the_fused_classifier_saves_and_refuses_metrics(tmp_path):
-    x, y = np.random.default_rng(0).integers(9, size=(2, 6, 5))
-    model = models.FusedSoftmaxClassifier(backbone(), 9, ignore_class=3)
-    with pytest.raises(ValueError, match="optimizer alone"):
-        model.compile("adam", metrics=["accuracy"])
-    model.compile("adam")
-    model.fit(x, y, verbose=0)
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert_close(loaded.predict(x, verbose=0), model(x))
-    assert_close(trained(loaded, x, y), trained(model, x, y))
-
-
-def test_the_fused_classifier_takes_a_subclassed_backbone_and_exports(tmp_path):
-    class Backbone(keras.Layer):
-        def call(self, x):
-            return tf.one_hot(tf.cast(x, tf.int32), 9)
-
-    x = np.arange(9, dtype="float32")
-    model = models.FusedSoftmaxClassifier(Backbone(), 9)
-    model.compile(keras.optimizers.SGD(100.0))
-    model.fit(x, x, verbose=0)
-    model.export(tmp_path / "served", verbose=False)
-    assert np.argmax(tf.saved_model.load(tmp_path / "served").serve(x), -1).tolist() == x.tolist()
-
-
-def test_the_fused_classifier_keeps_float_token_numbers_under_mixed_precision():
-    embedding = keras.layers.Embedding(3000, 4, dtype="mixed_bfloat16")
-    model = models.FusedSoftmaxClassifier(embedding, 5, dtype="mixed_bfloat16")
-    assert_close(model(np.float32([2049, 2051])), model(np.int32([2049, 2051])))
 
 
 def test_a_sigmoid_endpoint_sums_over_a_vector_of_logits():

@@ -7,19 +7,18 @@ import tensorflow as tf
 
 from tests.harness import MODES, NAN, assert_close, assert_refused, main_modes, with_gradients
 from tflogreg import nn
-from tflogreg.kernels import linear
+from tflogreg.kernels import blocks, routes
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(linear, "_LOGITS", 1)
-    monkeypatch.setattr(linear, "_MIN_ROWS", 4)
+    monkeypatch.setattr(blocks, "_MAX_ROWS", 4)
 
 
 def problem(leading, dtype="float32"):
     random = np.random.default_rng(0)
     floats = [random.standard_normal(shape) for shape in ((*leading, 5), (5, 7), (7,))]
-    floats.append(random.uniform(size=leading))
+    floats.append(np.maximum(random.uniform(-0.5, 1, leading), 0))  # A third of the weights are 0.
     return tf.constant(random.integers(7, size=leading)), *(tf.cast(x, dtype) for x in floats)
 
 
@@ -39,6 +38,10 @@ def unfused(labels, features, kernel, bias, weights, **options):
         ("function", (8,), {"label_smoothing": 0.1}),
         ("unknown lengths", (3, 5), {}),
         ("xla", (3, 5), {"ignore_class": 2}),
+        ("xla", (3,), {}),
+        ("eager", (3, 5), {"ignore_class": 2, "reduction": "none"}),
+        ("unknown rank", (3, 5), {"reduction": "none"}),
+        ("xla", (9,), {"ignore_class": 2, "reduction": "none"}),
     ],
 )
 def test_matches_dense_and_keras(mode, leading, options):
@@ -48,10 +51,14 @@ def test_matches_dense_and_keras(mode, leading, options):
     assert_close(MODES[mode](ours)(*args), expected, rtol=1e-7, atol=1e-12)
 
 
-def test_a_graph_differentiated_after_tracing():
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_graph_differentiated_after_tracing(persistent):
     args = problem((9,))
-    found = with_gradients(tf.function(nn.linear_softmax_cross_entropy), (1, 2, 3))(*args)
-    assert_close(found, with_gradients(unfused, (1, 2, 3))(*args), atol=1e-6)
+    with tf.GradientTape(persistent) as tape:
+        tape.watch(args[1:])
+        loss = tf.function(nn.linear_softmax_cross_entropy)(*args)
+    found = loss, *tape.gradient(loss, args[1:])
+    assert_close(found, with_gradients(unfused, (1, 2, 3, 4))(*args), atol=1e-6)
 
 
 def test_second_derivatives_are_refused():
@@ -62,12 +69,85 @@ def test_second_derivatives_are_refused():
         with_gradients(squared_gradient)(*problem((6,)))
 
 
-def test_half_precision_features_and_no_bias():
-    labels, features, kernel, bias, _ = problem((6,))
-    half = tf.cast(features, tf.bfloat16)
-    loss, gradient = with_gradients(nn.linear_softmax_cross_entropy)(labels, half, kernel)
-    assert (loss.dtype, gradient.dtype) == (tf.float32, tf.bfloat16)
-    assert_close(loss, unfused(labels, tf.cast(half, tf.float32), kernel, 0 * bias, None))
+@pytest.mark.parametrize("reduction", ["sum", "none"])
+def test_z_loss(reduction):
+    def expected(labels, features, kernel, bias):
+        logits = features @ kernel + bias
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+        losses += 0.1 * tf.reduce_logsumexp(logits, -1) ** 2
+        return losses if reduction == "none" else tf.reduce_sum(losses)
+
+    ours = partial(nn.linear_softmax_cross_entropy, z_loss=0.1, reduction=reduction)
+    args = problem((9,), "float64")[:4]
+    assert_close(*(with_gradients(f, (1, 2, 3))(*args) for f in (ours, expected)), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "weight"), [("bfloat16", 1), ("float16", 1e-9), ("float16", 1e6)]
+)
+def test_half_precision_features_make_the_products_half_precision(dtype, weight):
+    labels, features, kernel, *_ = problem((400,))
+    half = tf.cast(features, dtype)
+    ours = with_gradients(nn.linear_softmax_cross_entropy, (1, 2))
+    loss, by_features, by_kernel = ours(labels, half, kernel, None, weight)
+    assert (loss.dtype, by_features.dtype, by_kernel.dtype) == (tf.float32, dtype, tf.float32)
+    logits = tf.cast(half @ tf.cast(kernel, dtype), tf.float32)
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    assert_close(loss, weight * tf.reduce_mean(losses))
+    # A sum of these 100 blocks in half precision would be further off.
+    slopes = tf.nn.softmax(logits) - tf.one_hot(labels, 7)
+    exact = tf.matmul(tf.cast(half, tf.float32), slopes, transpose_a=True) / 400
+    assert_close(by_kernel / weight, exact, rtol=0, atol=4e-4)
+
+
+def test_compiled_blocks_of_many_classes(monkeypatch):
+    monkeypatch.setattr(blocks, "_MAX_ROWS", 16)
+    random = np.random.default_rng(0)
+    floats = (tf.constant(random.standard_normal(s)) for s in ((50, 5), (5, 1000), (1000,)))
+    args = tf.constant(random.integers(4, size=50)), *floats, None
+    ours, theirs = (partial(f, ignore_class=0) for f in (nn.linear_softmax_cross_entropy, unfused))
+    assert_close(*(with_gradients(f, (1, 2, 3))(*args) for f in (ours, theirs)), 1e-7, 1e-12)
+
+
+@pytest.fixture
+def multiplied(monkeypatch):
+    """Counts the rows that get logits, and those that get gradients, as the graph runs."""
+    counts, softmax = tf.Variable([0, 0]), blocks._softmax
+
+    def counting(static, scores, *rest):
+        counts.assign_add(tf.shape(scores)[0] * [1, int(static[1])])
+        return softmax(static, scores, *rest)
+
+    monkeypatch.setattr(blocks, "_softmax", counting)
+    routes._traced.cache_clear()
+    yield counts
+    routes._traced.cache_clear()
+
+
+def test_rows_that_do_not_count_and_gradients_that_nobody_wants_cost_nothing(multiplied):
+    labels, features, kernel, bias, weights = problem((20,))
+    features._keras_mask = tf.range(20) < 15
+    counted = int(np.sum((labels != 2) & (weights != 0) & features._keras_mask))
+    function = partial(nn.linear_softmax_cross_entropy, ignore_class=2)
+    function(labels, features, kernel, bias, weights)
+    assert multiplied.numpy().tolist() == [counted, 0]
+    with_gradients(function, (2,))(labels, features, kernel, bias, weights)
+    assert multiplied.numpy().tolist() == [2 * counted, counted]
+
+
+@main_modes
+def test_every_row_ignored(mode):
+    _, *args = problem((5,))
+    function = with_gradients(partial(nn.linear_softmax_cross_entropy, ignore_class=-1), (2,))
+    assert_close(MODES[mode](function)([-1] * 5, *args), (0, np.zeros((5, 7))))
+
+
+def test_forward_mode():
+    labels, features, kernel, *_ = problem((6,))
+    with tf.autodiff.ForwardAccumulator(kernel, tf.ones_like(kernel) * tf.range(7.0)) as forward:
+        loss = nn.linear_softmax_cross_entropy(labels, features, kernel)
+    gradient = with_gradients(unfused, (2,))(labels, features, kernel, 0.0, None)[1]
+    assert_close(forward.jvp(loss), tf.reduce_sum(gradient * tf.range(7.0)), 1e-4)
 
 
 def test_no_rows():
@@ -92,5 +172,7 @@ def test_bad_arguments():
     labels, features, kernel, *_ = problem((2,))
     with pytest.raises(ValueError, match=r"\(inputs, classes\)"):
         nn.linear_softmax_cross_entropy(labels, features, tf.transpose(kernel))
-    with pytest.raises(ValueError, match=r"\['mean', 'sum'\]"):
-        nn.linear_softmax_cross_entropy(labels, features, kernel, reduction="none")
+    with pytest.raises(ValueError, match=r"\['mean', 'sum', 'none'\]"):
+        nn.linear_softmax_cross_entropy(labels, features, kernel, reduction="max")
+    with pytest.raises(ValueError, match="z_loss"):
+        nn.linear_softmax_cross_entropy(labels, features, kernel, z_loss=-1)

@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 OPTIMIZER_RATE = "_learning_rate"
 """Where an optimizer holds its schedule. `learning_rate` gives only the current value."""
@@ -38,6 +39,11 @@ def sources_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
 def inside_xla() -> bool:
     """Whether the caller is being traced for XLA, which can't raise and compiles what it calls."""
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def is_watched(x: tf.Tensor) -> bool:
+    """Whether a gradient tape is recording `x`. Nothing public tells before the backward pass."""
+    return record.should_record_backprop([x])
 
 
 def set_mask(x: tf.Tensor, mask: tf.Tensor) -> None:

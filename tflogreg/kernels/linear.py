@@ -1,29 +1,88 @@
-"""The summed softmax loss of `features @ kernel + bias`, a block of rows at a time."""
+"""The softmax loss of `features @ kernel + bias`, with gradients that need no stored logits.
 
-from typing import Any
+The gradients of a summed loss are known up to a factor as soon as a block's logits are. So where
+a tape is watching, the forward pass takes them, and the backward pass only scales. Any other
+gradient costs a second sweep over the blocks, which runs only if that gradient is asked for.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tflogreg.kernels import gradients, routes
-from tflogreg.kernels.base import Operands
-from tflogreg.kernels.categorical import SparseSoftmax
+from tflogreg.kernels import blocks, gradients, internals, routes
+from tflogreg.kernels.blocks import Plan, Tensors
+from tflogreg.kernels.routes import Route
 
-# Each block adds to the kernel's gradient, a cost that this many rows make small.
-_MIN_ROWS = 256
-# Larger blocks come as fresh memory from the system every time, which is slow.
-_LOGITS = 2**23
+_LINEAR = ("features", "kernel", "bias")
 
 
-def total_loss(*tensors: tf.Tensor | None) -> tf.Tensor:
-    """`Σ weights · loss` for (features, kernel, bias, weights, labels, smoothing)."""
-    assert tensors[1] is not None
-    classes = tensors[1].shape[1]
-    block = max(_LOGITS // (classes or _LOGITS) // 16 * 16, _MIN_ROWS)
-    return gradients.in_own_graph(_attached, block, *tensors)
+class _Request(NamedTuple):
+    plan: Plan
+    summed: bool
+    watched: tuple[str, ...]
 
 
-def _attached(block: int, *tensors: Any) -> tf.Tensor:
-    total, *slopes = gradients.unrecorded(routes.Route.PLAIN, _sweep, block, *tensors)
+def loss(plan: Plan, tensors: Tensors, summed: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    """The rows' weighted losses or their sum, and the predicted classes if the plan asks."""
+    route = routes.choose(tf.TensorShape([tensors.features.shape[0], plan.classes]))
+    if route is Route.COMPILED and not internals.inside_xla():
+        route = Route.PADDED  # The number of rows that are included is never known in advance.
+    watched = tuple(name for name in _LINEAR if internals.is_watched(getattr(tensors, name)))
+    request = _Request(plan._replace(route=route), summed, watched)
+    return gradients.in_own_graph(_attached, request, *tensors)
+
+
+def _attached(request: _Request, *given: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    (plan, summed, watched), tensors = request, Tensors(*given)
+    first = _sweep(plan, watched if summed else (), tensors)
+    plan = plan._replace(predict=False)
+
+    def by_linear(names: tuple[str, ...], upstream: tf.Tensor) -> list[tf.Tensor]:
+        if summed:
+            found = first if names == watched else _sweep(plan, names, tensors)
+            slopes = [upstream * _final(found[name], given[:4]) for name in names]
+        else:
+            weights = tf.math.multiply_no_nan(upstream, tensors.weights)
+            rows = tensors._replace(weights=weights, included=tf.not_equal(weights, 0.0))
+            found = _sweep(plan, names, rows)
+            slopes = [_final(found[name], [*given[:4], upstream]) for name in names]
+        return [tf.cast(x, getattr(tensors, n).dtype) for n, x in zip(names, slopes, strict=True)]
+
+    def by_weights(upstream: tf.Tensor) -> list[tf.Tensor]:
+        # The slope by a weight of 0 is that row's loss, which the first sweep didn't compute.
+        rest = _sweep(plan, (), tensors._replace(included=~tensors.included))["losses"]
+        losses = tf.stop_gradient(first["losses"] + rest)
+        return [tf.math.multiply_no_nan(_final(losses, given[:3]), upstream)]
+
+    value = tf.math.multiply_no_nan(first["losses"], tensors.weights)
+    value = tf.reduce_sum(value) if summed else value
+    # A step for each group lets a tape skip, and a graph prune, the sweeps that nobody needs.
+    unwatched = tuple(name for name in _LINEAR if name not in watched)
+    result = gradients.attach(value, [tensors.weights], by_weights)
+    for names in filter(None, (unwatched, watched)):
+        result = _also(result, value, tensors, names, by_linear)
+    return result, first["classes"]
+
+
+def _also(
+    earlier: tf.Tensor,
+    value: tf.Tensor,
+    tensors: Tensors,
+    names: tuple[str, ...],
+    backward: Callable,
+) -> tf.Tensor:
+    """`value`, with the gradients that `earlier` has and also those by the named tensors."""
+    inputs = [earlier, *(getattr(tensors, name) for name in names)]
+    return gradients.attach(value, inputs, lambda upstream: [upstream, *backward(names, upstream)])
+
+
+def _sweep(plan: Plan, wanted: tuple[str, ...], tensors: Tensors) -> dict[str, tf.Tensor]:
+    return gradients.unrecorded(Route.PLAIN, blocks.sweep, (plan, wanted), *tensors)
+
+
+def _final(slope: tf.Tensor, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+    """`slope`, which autodiff would otherwise take for a constant."""
 
     def refuse(_: tf.Tensor) -> None:
         raise NotImplementedError(
@@ -31,44 +90,4 @@ def _attached(block: int, *tensors: Any) -> tf.Tensor:
             "to `sparse_softmax_cross_entropy_with_logits`."
         )
 
-    def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-        final = (gradients.attach(slope, tensors[:4], refuse) for slope in slopes)
-        return [tf.cast(upstream * x, y.dtype) for x, y in zip(final, tensors, strict=False)]
-
-    return gradients.attach(total, tensors[:4], backward)
-
-
-def _sweep(block: int, *tensors: Any) -> list[tf.Tensor]:
-    """The total, and its gradients by the features, the kernel, the bias and the weights."""
-    features, kernel, bias, weights, labels, smoothing = tensors
-    num_rows = tf.shape(features)[0]
-    kernel = tf.ensure_shape(kernel, [features.shape[1], None])
-    bias = tf.ensure_shape(bias, kernel.shape[1:])
-
-    def add(rows: tf.Tensor, sums: list[tf.Tensor]) -> list[tf.Tensor]:
-        x, weight = tf.cast(tf.gather(features, rows), kernel.dtype), tf.gather(weights, rows)
-        x = tf.where(tf.not_equal(weight, 0.0)[:, None] | tf.math.is_finite(x), x, tf.zeros_like(x))
-        scores = tf.nn.bias_add(tf.matmul(x, kernel), bias)
-        operands = Operands(tf.gather(labels, rows), smoothing)
-        route = routes.choose(scores.shape)
-        losses, slope, _ = routes.run(
-            route, gradients.forward, (SparseSoftmax(), 1), scores, *operands
-        )
-        slope = tf.math.multiply_no_nan(slope, weight[:, None])
-        by_features = tf.matmul(slope, kernel, transpose_b=True)
-        return [
-            tf.tensor_scatter_nd_update(sums[0], rows[:, None], by_features),
-            sums[1] + tf.matmul(x, slope, transpose_a=True),
-            sums[2] + tf.reduce_sum(slope, 0),
-            tf.tensor_scatter_nd_update(sums[3], rows[:, None], losses),
-        ]
-
-    whole = num_rows - num_rows % block
-    _, sums = tf.while_loop(
-        lambda start, _: start < whole,
-        lambda start, sums: (start + block, add(start + tf.range(block), sums)),
-        (0, [tf.zeros_like(x, kernel.dtype) for x in (features, kernel, bias, weights)]),
-        parallel_iterations=1,
-    )
-    sums = add(tf.range(whole, num_rows), sums)
-    return [tf.reduce_sum(tf.math.multiply_no_nan(sums[3], weights)), *sums]
+    return gradients.attach(slope, inputs, refuse)

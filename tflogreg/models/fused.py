@@ -5,21 +5,54 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tflogreg import arguments, nn
-from tflogreg.kernels import reduction
-from tflogreg.nn.conversion import smoothing_or_none
+from tflogreg import arguments
+from tflogreg.kernels import internals, reduction
+from tflogreg.models import fused_accuracy
+from tflogreg.models.signature import Signature
+from tflogreg.nn import conversion
+from tflogreg.nn.fused import evaluate_head
+
+
+class TiedHead(keras.layers.Layer):
+    """A `Dense` layer that has only a bias, and is given an embedding's matrix as its kernel."""
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+        self.supports_masking = True
+
+    def build(self, features_shape: tuple[int | None, ...], matrix_shape: tuple[int, int]) -> None:
+        if features_shape[-1] != matrix_shape[1]:
+            raise ValueError(
+                f"With `tie_to`, the backbone must output {matrix_shape[1]} features, the "
+                f"embedding's `output_dim`. Received: an output of shape {features_shape}"
+            )
+        self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros")
+
+    def call(self, features: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+        return keras.ops.matmul(features, tf.transpose(matrix)) + self.bias
 
 
 @keras.saving.register_keras_serializable("tflogreg")
 class FusedSoftmaxClassifier(keras.Model):
     """`backbone` and a `Dense(num_classes)`, for class counts whose logits don't fit in memory.
 
-    `fit` and `evaluate` take class indices and use `nn.linear_softmax_cross_entropy`, so they
-    never hold all the logits. Calling the model, or `predict`, gives ordinary scores. Compile it
-    with an optimizer alone: the loss is built in, and a metric would need the logits.
+    `fit` and `evaluate` take class indices and work as `nn.linear_softmax_cross_entropy` does, so
+    they never hold all the logits. Calling the model, or `predict`, gives ordinary scores. The
+    loss is built in: compile the model with an optimizer and, if you like, `metrics=["accuracy"]`.
 
-    >>> model = FusedSoftmaxClassifier(keras.layers.Embedding(50, 8), num_classes=50)
-    >>> model.compile("adam")
+    Args:
+        backbone: The layer or model that turns the inputs into features.
+        num_classes: The number of classes.
+        tie_to: An `Embedding` in the backbone, with `num_classes` rows. Its transposed matrix is
+            then the head's kernel.
+        ignore_class: A label whose rows are left out of the loss and the accuracy.
+        label_smoothing: The share of each label that is spread evenly over the classes.
+        z_loss: This factor times the squared log-sum-exp of a row's logits is added to its loss.
+
+    >>> embedding = keras.layers.Embedding(50, 8)
+    >>> model = FusedSoftmaxClassifier(embedding, num_classes=50, tie_to=embedding)
+    >>> model.compile("adam", metrics=["accuracy"])
     >>> tokens = tf.reshape(tf.range(50), (10, 5))
     >>> history = model.fit(tokens[:, :-1], tokens[:, 1:], verbose=0)
     >>> model.predict(tokens, verbose=0).shape
@@ -31,31 +64,53 @@ class FusedSoftmaxClassifier(keras.Model):
         backbone: keras.Layer,
         num_classes: int,
         *,
+        tie_to: keras.layers.Embedding | None = None,
         ignore_class: int | None = None,
         label_smoothing: float = 0.0,
+        z_loss: float = 0.0,
         **kwargs: Any,
     ) -> None:
         # Under mixed precision Keras would round token numbers that come as floats.
         super().__init__(**{**kwargs, "autocast": False})
-        smoothing_or_none(label_smoothing)
+        conversion.smoothing_or_none(label_smoothing)
         self.backbone = backbone
         units = arguments.whole_number("num_classes", num_classes, 2)
-        self.head = keras.layers.Dense(units, dtype=self.dtype_policy)
+        # The embedding is found by its place, which survives saving and keeps it one layer's own.
+        self._tied_place = None if tie_to is None else _place_of(tie_to, backbone, units)
+        head = keras.layers.Dense if tie_to is None else TiedHead
+        self.head = head(units, dtype=self.dtype_policy)
         self.ignore_class = ignore_class
         self.label_smoothing = label_smoothing
+        self.z_loss = arguments.penalty("z_loss", z_loss)
         self.supports_masking = True
+        self._signature = Signature()
+        self._reports_accuracy = self._counts_zero_weights = False
+
+    @property
+    def tie_to(self) -> keras.layers.Embedding | None:
+        """The embedding whose matrix is the head's kernel, if there is one."""
+        return None if self._tied_place is None else _embeddings(self.backbone)[self._tied_place]
 
     def call(self, inputs: Any, training: bool | None = None) -> tf.Tensor:
-        return self.head(self.backbone(inputs, training=training))
+        self._signature.note(inputs, is_labelled=False)
+        features = self.backbone(inputs, training=training)
+        if self.tie_to is None:
+            return self.head(features)
+        return self.head(features, tf.convert_to_tensor(self.tie_to.embeddings))
 
     def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
-        given = {"loss": loss, **{key: kwargs.get(key) for key in ("metrics", "weighted_metrics")}}
-        if refused := {key: value for key, value in given.items() if value}:
+        if loss:
             raise ValueError(
-                "This model has its own loss and never holds the logits that a metric needs. "
-                f"Compile it with an optimizer alone. Received: {refused}"
+                "This model has its own loss, which never holds the logits. Compile it with an "
+                f"optimizer alone, or with an accuracy as well. Received: {loss=}"
             )
-        super().compile(optimizer, **kwargs)
+        metrics = {
+            name: fused_accuracy.from_argument(name, kwargs.get(name))
+            for name in ("metrics", "weighted_metrics")
+        }
+        super().compile(optimizer, **{**kwargs, **metrics})
+        self._reports_accuracy = any(metrics.values())
+        self._counts_zero_weights = bool(metrics["metrics"])  # Those don't see the weights.
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         # Keras skips this step for a model that overrides `compile`.
@@ -74,34 +129,80 @@ class FusedSoftmaxClassifier(keras.Model):
         self._tracked_loss(data, training=False)
         return self.get_metrics_result()
 
+    @conversion.entry_point
     def _tracked_loss(self, data: Any, training: bool) -> tf.Tensor:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         if not self.head.built:
             self(keras.tree.map_structure(lambda part: part[:1], x))
-        loss = nn.linear_softmax_cross_entropy(
+        self._signature.note(x, is_labelled=True)
+        features = self.backbone(x, training=training)
+        result = evaluate_head(
             y,
-            self.backbone(x, training=training),
-            self.head.kernel,
+            tf.cast(features, self.head.compute_dtype),
+            self.head.kernel if self.tie_to is None else self.tie_to.embeddings,
             self.head.bias,
             sample_weight,
+            mask=internals.mask_of(features),
             ignore_class=self.ignore_class,
             label_smoothing=self.label_smoothing,
+            z_loss=self.z_loss,
+            divisor=reduction.Divisor.COUNT,
+            transposed=self.tie_to is not None,
+            predict=self._reports_accuracy,
+            skip_zero_weights=not self._counts_zero_weights,
         )
+        loss = result.loss
         loss += sum(tf.cast(tf.reduce_sum(extra), loss.dtype) for extra in self.losses)
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
         tracker.update_state(loss, sample_weight=tf.shape(y)[0])
+        if self._reports_accuracy:
+            self.compute_metrics(x, result.labels, result.classes, result.weights)
         return reduction.per_replica(loss)
+
+    def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.export`. A model of integer tokens takes them at any length by default."""
+        if len(args) < 3 and kwargs.get("input_signature") is None:
+            kwargs["input_signature"] = self._signature.of_tokens(self.backbone)
+        return super().export(filepath, *args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
             "backbone": keras.saving.serialize_keras_object(self.backbone),
             "num_classes": self.head.units,
+            "tie_to": self._tied_place,
             "ignore_class": self.ignore_class,
             "label_smoothing": self.label_smoothing,
+            "z_loss": self.z_loss,
+            "signature": self._signature.get_config(),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "FusedSoftmaxClassifier":
-        backbone = keras.saving.deserialize_keras_object(config["backbone"])
-        return cls(**{**config, "backbone": backbone})
+        config = dict(config)
+        backbone = keras.saving.deserialize_keras_object(config.pop("backbone"))
+        place, signature = config.pop("tie_to", None), config.pop("signature", None)
+        tie_to = None if place is None else _embeddings(backbone)[place]
+        model = cls(backbone=backbone, tie_to=tie_to, **config)
+        model._signature = Signature.from_config(signature)
+        return model
+
+
+def _embeddings(backbone: keras.Layer) -> list[keras.layers.Embedding]:
+    layers = internals.layers_within(backbone)
+    return [layer for layer in layers if isinstance(layer, keras.layers.Embedding)]
+
+
+def _place_of(embedding: Any, backbone: keras.Layer, num_classes: int) -> int:
+    """Which of the backbone's embeddings this is, once it is found to suit the head."""
+    if embedding not in (embeddings := _embeddings(backbone)):
+        raise ValueError(
+            "`tie_to` must be a `keras.layers.Embedding` that is part of `backbone`: pass the "
+            f"layer itself. Received: tie_to={embedding!r}"
+        )
+    if embedding.input_dim != num_classes:
+        raise ValueError(
+            f"`tie_to` must have a row for each of the {num_classes} classes. "
+            f"Received: an embedding with input_dim={embedding.input_dim}"
+        )
+    return embeddings.index(embedding)
