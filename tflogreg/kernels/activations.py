@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from tflogreg.families import Logit
 from tflogreg.families import softmax as formulas
-from tflogreg.kernels import gradients, routes
+from tflogreg.kernels import arrays, gradients, portable, routes
+from tflogreg.kernels.internals import inside_xla, is_watched
 from tflogreg.kernels.routes import Route
 
 
@@ -29,6 +30,11 @@ def _apply(formula: Callable, *tensors: tf.Tensor) -> tf.Tensor:
     return formula(*tensors)
 
 
+def _apply_portably(formula: Callable, scores: tf.Tensor) -> tf.Tensor:
+    with arrays.using(portable.PortableArrays):
+        return formula(scores)
+
+
 def _sigmoid_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
     p, q = Logit().probabilities(scores)
     return upstream * p * q
@@ -43,22 +49,22 @@ def _sigmoid(route: Route, scores: tf.Tensor) -> tf.Tensor:
 
 
 def _of_rows(formula: Callable, gradient: Callable, scores: tf.Tensor) -> tf.Tensor:
-    route = routes.choose(scores.shape)
-    # Activations end up in exported models, which should neither pad nor compile as they serve.
-    is_exportable = route is Route.PADDED and not tf.executing_eagerly()
-    static = formula, Route.PLAIN if is_exportable else route, gradient, route
+    # A graph that isn't training may be exported, and no converter takes a compiled call.
+    may_be_exported = not (tf.executing_eagerly() or inside_xla() or is_watched(scores))
+    static = formula, gradient, routes.choose(scores.shape), may_be_exported
     return gradients.in_own_graph(_attached, static, scores)
 
 
-def _attached(static: tuple[Callable, Route, Callable, Route], scores: tf.Tensor) -> tf.Tensor:
-    formula, forward_route, gradient, backward_route = static
+def _attached(static: tuple[Callable, Callable, Route, bool], scores: tf.Tensor) -> tf.Tensor:
+    formula, gradient, route, may_be_exported = static
+    forward = (Route.PLAIN, _apply_portably) if may_be_exported else (route, _apply)
 
     def backward(upstream: tf.Tensor) -> tf.Tensor:
         # Forward mode calls this before `attach` returns.
-        output = routes.run(forward_route, _apply, formula, scores) if result is None else result
-        return routes.run(backward_route, _apply, gradient, output, upstream)
+        output = routes.run(*forward, formula, scores) if result is None else result
+        return routes.run(route, _apply, gradient, output, upstream)
 
     result = None
-    value = gradients.unrecorded(forward_route, _apply, formula, scores)
+    value = gradients.unrecorded(*forward, formula, scores)
     result = gradients.attach(value, [scores], backward)
     return result

@@ -186,13 +186,18 @@ _current = contextvars.ContextVar("namespace", default=TensorFlowArrays)
 
 
 @contextlib.contextmanager
-def transposed() -> Iterator[None]:
-    """Within this, the formulas take their rows along the first axis."""
-    token = _current.set(_TransposedArrays)
+def using(namespace: type[TensorFlowArrays]) -> Iterator[None]:
+    """Within this, the formulas use `namespace` for tensors."""
+    token = _current.set(namespace)
     try:
         yield
     finally:
         _current.reset(token)
+
+
+def transposed() -> contextlib.AbstractContextManager[None]:
+    """Within this, the formulas take their rows along the first axis."""
+    return using(_TransposedArrays)
 
 
 arrays.namespace.register(tf.Tensor, lambda _: _current.get())

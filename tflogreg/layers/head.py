@@ -9,6 +9,7 @@ import tensorflow as tf
 from tflogreg import arguments, families
 from tflogreg.families import labels as label_kinds
 from tflogreg.families import predictions
+from tflogreg.kernels import portable
 from tflogreg.kernels.base import widened
 
 
@@ -95,7 +96,9 @@ class Probabilities(_FromScores):
             family.probabilities(np.zeros((1, family.num_scores)))  # Raises, with its own reason.
 
     def call(self, scores: tf.Tensor) -> tf.Tensor:
-        return predictions.probabilities(self.family, widened(scores))
+        scores = widened(scores)
+        with portable.for_family(self.family, scores.dtype):
+            return predictions.probabilities(self.family, scores)
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -117,4 +120,6 @@ class Votes(_FromScores):
         super().__init__(family, **kwargs)
 
     def call(self, scores: tf.Tensor) -> tf.Tensor:
-        return self.family.decision_values(widened(scores))
+        scores = widened(scores)
+        with portable.for_family(self.family, scores.dtype):
+            return self.family.decision_values(scores)

@@ -72,13 +72,19 @@ def _predict(model: keras.Model, x: Any, batch_size: int, convert: Callable) -> 
 def with_probabilities(model: keras.Model) -> keras.Model:
     """A model that shares this one's layers and outputs `predict_proba`'s probabilities.
 
-    Its `export` serves in plain TensorFlow, without tflogreg.
+    Its `export` writes a SavedModel, ONNX or TFLite file that serves without tflogreg.
     """
     to_probabilities = Probabilities(head_of(model).family)
-    if not getattr(model, "inputs", None):
-        return keras.Sequential([model, to_probabilities])
-    inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-    return functional(inputs, to_probabilities(model.outputs[0]))
+    if getattr(model, "inputs", None):
+        inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+        served = functional(inputs, to_probabilities(model.outputs[0]))
+        served(inputs)  # Keras exports to ONNX only a model that has been called.
+        return served
+    served = keras.Sequential([model, to_probabilities])
+    shape = (model.get_build_config() or {}).get("input_shape")
+    if shape and all(size is None or isinstance(size, int) for size in shape):
+        served(keras.Input(shape[1:], dtype=model.variable_dtype))
+    return served
 
 
 def with_reference_class(model: keras.Model, reference_class: int) -> keras.Model:
