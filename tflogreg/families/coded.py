@@ -229,6 +229,6 @@ def _winner(votes: Array, confidence: Array) -> Array:
     """Of the classes with the most votes, the one with the largest sum of scores."""
     xp = namespace(votes)
     # A leader's sum may be infinite or, with both infinities in it, NaN.
-    lowest = float(xp.finfo(confidence).min)
+    lowest = xp.finfo(confidence).min
     confidence = xp.where(confidence > lowest, confidence, lowest)
     return xp.argmax(xp.where(xp.equal(votes, xp.row_max(votes)), confidence, -math.inf))

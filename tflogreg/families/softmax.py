@@ -22,7 +22,7 @@ _SMALLEST_TOTAL = 1e-10
 def _peak(scores: Array) -> Array:
     """Each row's largest score, which is finite for a row of masked classes."""
     xp = namespace(scores)
-    return xp.maximum(xp.row_max(scores), float(xp.finfo(scores).min))
+    return xp.maximum(xp.row_max(scores), xp.finfo(scores).min)
 
 
 def _minus(scores: Array, peak: Array) -> Array:
