@@ -3,8 +3,8 @@
     python -m benchmarks.everyday [WORD...] [--tuning] [--peers FILE]
 
 A `WORD` chooses the jobs whose names contain it. Each peer's tolerance is tightened until its
-objective is within 1e-6 of the best one found, relatively, and the fastest such peer is timed in
-turns with our estimator at its defaults. `LinearSVC` penalises the intercept, so it never gets that
+objective is within 1e-6 of ours, relatively, and the fastest such peer is timed
+beside our estimator at its defaults. `LinearSVC` penalises the intercept, so it never gets that
 close, but it counts at its default tolerance all the same.
 
 The solver was tuned on the sizes that `--tuning` runs. `--peers` keeps the chosen peers in a file,
@@ -13,6 +13,7 @@ so that a later run can skip the search.
 
 import argparse
 import json
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -206,36 +207,40 @@ def jobs(tuning: bool) -> Iterator[tuple[str, Callable[[], Job]]]:
         yield f"{method}, {rows:,} rows", partial(prediction, rows, 30 if tuning else 50, 4, method)
 
 
-def _run(peer: Callable[..., Any], tol: float | None, threads: int | None) -> tuple[float, Any]:
-    with threadpool_limits(threads):
-        return timed(partial(peer, tol=tol) if tol else peer)
-
-
-def choose_peer(job: Job, best: np.ndarray) -> dict[str, Any]:
+def choose_peer(job: Job, best: np.ndarray, is_small: bool) -> dict[str, Any]:
     """The fastest settings that come close enough, and what the first peer's defaults reach."""
-    runs = []
-    for name, peer in job.peers.items():
+
+    def run(name: str, tol: float | None, threads: int | None) -> dict[str, Any]:
+        call = partial(job.peers[name], tol=tol) if tol else job.peers[name]
+        with threadpool_limits(threads):
+            seconds, result = timed(call)
+            if seconds < 0.05 or name == "skglm":  # The first call of skglm compiles it.
+                seconds = min(timed(call)[0] for _ in range(2))
+        gap = float(np.max(job.objectives(result) / best - 1))
+        return {"name": name, "tol": tol, "threads": threads, "s": seconds, "gap": gap}
+
+    # BLAS's threads can slow a small fit a hundredfold, so such a search starts without them.
+    likely, other = (1, None) if is_small else (None, 1)
+    close, far = [], []
+    for name in reversed(job.peers):
         for tol in TOLERANCES:
-            seconds, result = _run(peer, tol, None)
-            if seconds < 1:  # The first call may have compiled something.
-                seconds = min(seconds, _run(peer, tol, None)[0])
-            gap = float(np.max(job.objectives(result) / best - 1))
-            counts = gap <= GAP or name == "LinearSVC"
-            runs.append({"name": name, "tol": tol, "threads": None, "s": seconds, "gap": gap})
-            runs[-1]["counts"] = counts
-            if counts:  # BLAS's threads often slow a small fit down.
-                runs.append({**runs[-1], "threads": 1, "s": _run(peer, tol, 1)[0]})
-            if counts or any(run["counts"] and run["s"] < seconds for run in runs):
+            trial = run(name, tol, likely)
+            counts = trial["gap"] <= GAP or name == "LinearSVC"
+            is_hopeless = any(2 * found["s"] < trial["s"] for found in close)
+            if counts:
+                close += [trial] if is_hopeless else [trial, run(name, tol, other)]
+            if counts or any(1.5 * found["s"] < trial["s"] for found in close):
                 break
-    close = [run for run in runs if run["counts"]] or [min(runs, key=lambda run: run["gap"])]
-    return {"fastest": min(close, key=lambda run: run["s"]), "default": runs[0]}
+            far.append(trial)
+    fastest = min(close, key=lambda t: t["s"]) if close else min(far, key=lambda t: t["gap"])
+    return {"fastest": fastest, "default": run(next(iter(job.peers)), None, None)}
 
 
 def compare(name: str, job: Job, chosen: dict[str, Any]) -> tuple[list[str], float]:
     first, result = timed(job.ours)
     ours = np.asarray(job.objectives(result))
     if name not in chosen:
-        chosen[name] = choose_peer(job, ours)
+        chosen[name] = choose_peer(job, ours, first < 0.2)
     fastest, default = chosen[name]["fastest"], chosen[name]["default"]
     tol = fastest["tol"]
     peer = partial(job.peers[fastest["name"]], **({"tol": tol} if tol else {}))
@@ -273,6 +278,7 @@ def main() -> None:
                 ratios.append(ratio)
                 if options.peers:
                     options.peers.write_text(json.dumps(chosen))
+                print(*row, sep=" | ", file=sys.stderr)
                 yield row
 
     header = ["Job", "First, ms", "Later, ms", "Fastest peer", "Peer, ms", "Peer's excess"]

@@ -10,7 +10,8 @@ from sklearn.datasets import load_iris
 from threadpoolctl import threadpool_info
 
 from tflogreg import families as f
-from tflogreg.solvers import Design, Penalty, fit
+from tflogreg.families.hessians import Full
+from tflogreg.solvers import Design, Penalty, fit, fit_path
 
 X, Y = np.arange(8.0)[:, None], np.array([0, 0, 1, 0, 1, 0, 1, 1])
 SLOPE = 0.59408436
@@ -232,3 +233,64 @@ def test_a_weak_l1_on_wide_data_takes_few_steps():
     signs = 2 * y[:, None] - 1
     slope = -2 * x.T @ (signs * np.maximum(1 - signs * (x @ kernel + bias), 0)) / len(x) / 1e-5
     assert np.abs(slope + np.where(kernel, np.sign(kernel), -np.clip(slope, -1, 1))).max() < 1e-6
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_an_offset_matches_statsmodels(kind):
+    x, y = noisy(300, 3)
+    offset = np.random.default_rng(1).normal(2, 1, 300)
+    peer = sm.GLM(y, sm.add_constant(x), sm.families.Binomial(), offset=offset).fit(tol=1e-13)
+    kernel, bias, solution = fitted(kind(x), y, offset=offset)
+    assert solution.converged
+    np.testing.assert_allclose(np.append(bias, kernel), peer.params, atol=1e-9)
+    assert "separation" in fitted(kind(x), x[:, 0] > 0, offset=offset).solution.message
+    with pytest.raises(ValueError, match="needs two classes"):
+        fitted(x, np.arange(300) % 3, f.Softmax(3), offset=offset)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("rows", [100, 600], ids=["factorised", "by products"])
+def test_a_path_in_the_rows_space_has_no_gradient(rows, intercept):
+    random = np.random.default_rng(0)
+    x = sparse.random_array((rows, 3000), density=0.01, random_state=random).tocsr()
+    y, weights, offset = np.arange(rows) % 3 == 0, random.random(rows), random.normal(size=rows)
+    design = Design.from_arrays(x, y, weights, offset=offset, intercept=intercept)
+    penalties = [Penalty(l2=l2) for l2 in (1e-2, 1e-3, 1e-4)]
+    for penalty, result in zip(penalties, fit_path(design, LOGIT, penalties), strict=True):
+        kernel, bias, solution = result
+        errors = (special.expit(x @ kernel[:, 0] + bias + offset) - y) * weights / weights.sum()
+        assert solution.converged and solution.iterations < 50
+        assert np.abs(errors @ x + 2 * penalty.l2 * kernel[:, 0]).max() < 1e-8
+        assert abs(errors.sum()) < 1e-6 if intercept else not bias.any()
+
+
+@pytest.mark.parametrize("loss", [f.SquaredHinge(), f.Hinge()])
+@pytest.mark.parametrize(("columns", "first"), [(3000, 1.0), (13_000, 1.0), (3000, 1e6)])
+def test_a_wide_svm_takes_few_steps(loss, columns, first):
+    x, y = np.random.default_rng(0).normal(size=(60, columns)), np.arange(60) % 4
+    x[0, 0] = first
+    kernel, bias, solution = fitted(x, y, f.OneVsRest(loss, 4), Penalty(l2=1e-4))
+    assert solution.converged and solution.iterations < 20
+    assert ((x @ kernel + bias).argmax(1) == y).all()
+
+
+@pytest.mark.parametrize("family", [f.Softmax(3), f.MultiLabel(f.Probit(), 3)])
+def test_labels_may_be_off_by_rounding(family):
+    x, y = noisy(200, 3, 3)
+    exact, rounded = (fitted(x, np.eye(3)[y] - error, family) for error in (0, 1e-6))
+    assert rounded.solution.converged
+    np.testing.assert_allclose(rounded.kernel, exact.kernel, atol=1e-4)
+    with pytest.raises(ValueError, match="labels must be"):
+        fitted(x, np.eye(3)[y] - 1e-3, family)
+
+
+def test_a_family_with_unstructured_hessians_gets_newtons_method():
+    class Unstructured(f.Softmax):
+        def terms(self, labels, scores, order=2):
+            terms = super().terms(labels, scores, order)
+            return terms._replace(curvature=terms.curvature and Full(terms.curvature.matrices()))
+
+    x, y = noisy(200, 3, 3)
+    ours, expected = fitted(x, y, Unstructured(3, 0)), fitted(x, y, f.Softmax(3, 0))
+    assert ours.solution.iterations == expected.solution.iterations
+    np.testing.assert_allclose(ours.kernel, expected.kernel, atol=1e-10)

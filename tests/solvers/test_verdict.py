@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from tflogreg import families as f
 from tflogreg.solvers import Design, Penalty, fit
 from tflogreg.solvers.data import design, spool
-from tflogreg.solvers.methods import costs, preconditioner, row_space
+from tflogreg.solvers.methods import costs, minimizer, preconditioner
 
 FAMILIES = {
     "logit": f.TwoClass(f.Logit()),
@@ -119,7 +119,7 @@ SWITCHES = [
     (preconditioner, "_CHEAP_AT_KINKS", 0),
     (preconditioner, "_MAX_FIRST_COST", 0),
     (spool, "_CHUNK_ROWS", 128),
-    (row_space, "_MAX_SPARSE_ROWS", 0),
+    (minimizer, "_MAX_SPARSE_ROWS", 0),
 ]
 
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from tflogreg.families import Family
 from tflogreg.solvers.data import machine
-from tflogreg.solvers.data.design import Design
+from tflogreg.solvers.data.design import LARGE, Design
 from tflogreg.solvers.diagnostics import collinearity, rounding, separation
 from tflogreg.solvers.diagnostics.classes import check_classes
 from tflogreg.solvers.methods import extremes
 from tflogreg.solvers.methods.continuation import warm_start
 from tflogreg.solvers.methods.descent import Ending, Outcome, StepCounter
 from tflogreg.solvers.methods.minimizer import Minimizer
+from tflogreg.solvers.methods.preconditioner import MAX_EXACT_PARAMETERS
 from tflogreg.solvers.methods.smoothing import HINGE_GAP
 from tflogreg.solvers.objective import Objective
 from tflogreg.solvers.solution import Fit, Penalty, Solution
@@ -60,15 +61,14 @@ def fit_path(
         design: The rows.
         family: The loss.
         penalties: The penalties, in the user's units.
-        tol: The relative gap to the optimal objective at which to stop. By default 1e-14, or 1e-7
-            where the products are taken in float32.
+        tol: The relative gap to the optimal objective at which to stop. By default it is 1e-14.
+            On large data it is 1e-7 with float32 products, and 1e-8 with many penalised weights.
         max_iter: The most steps for each fit.
         start: An earlier fit to start from.
         on_step: Called with the objective after each step.
     """
     check_limits(tol, max_iter)
     check_classes(design, family)
-    tol = tol or (1e-7 if design.product_dtype == np.float32 else 1e-14)
     tamed = design.clipped(extremes.LIMIT) if extremes.are_in(design) else design
     earlier: list[tuple[Penalty, np.ndarray]] = []
     minimizer = None
@@ -79,16 +79,26 @@ def fit_path(
         # A trial step may overflow, which the line search notices.
         with np.errstate(all="ignore"), machine.blas_threads(1):
             objective = Objective(tamed, family, penalty)
+            gap = tol or _default_tol(objective)
             minimizer = minimizer or Minimizer(objective)
             theta = start and tamed.from_user(start.kernel, start.bias)
             theta = warm_start(objective, earlier) if earlier else theta
-            outcome, failure = _minimize(objective, minimizer, theta, tol, steps)
+            outcome, failure = _minimize(objective, minimizer, theta, gap, steps)
             earlier = [*earlier[-1:], (penalty, outcome.theta)]
             if tamed is not design:
                 objective = Objective(design, family, penalty)
-                outcome = extremes.carry_over(objective, tamed, outcome, tol, steps)
+                outcome = extremes.carry_over(objective, tamed, outcome, gap, steps)
             result = _report(objective, outcome, failure, steps)
         yield result
+
+
+def _default_tol(objective: Objective) -> float:
+    """Every digit where Newton's method makes digits cheap, and plenty where it can't."""
+    design, k = objective.design, objective.num_scores
+    if objective.is_narrow:
+        return 1e-7
+    is_large = design.entries * k > LARGE and design.width * k > MAX_EXACT_PARAMETERS
+    return 1e-8 if is_large and objective.penalty.on_kernel else 1e-14
 
 
 def _minimize(

@@ -34,6 +34,7 @@ class Objective:
     Attributes:
         l1: The factor of each parameter's absolute value, for one group.
         ridge: The curvature that the L2 penalty gives each parameter of one group.
+        has_kinks: Whether the curvature jumps, as it does under L1 or a hinge.
         is_narrow: Whether the passes run in float32.
         keeps_hessians: Whether points keep the rows' Hessians, which Newton's method needs next.
     """
@@ -44,6 +45,7 @@ class Objective:
         groups = self.num_scores if family.separable else 1
         self.shape = groups, self.num_scores // groups * design.width
         self.has_l1 = bool(penalty.l1 or penalty.bias_l1)
+        self.has_kinks = self.has_l1 or family.has_margin
         self.is_narrow, self.keeps_hessians = design.product_dtype == np.float32, False
 
         def factors(kernel: float, bias: float, power: int) -> np.ndarray:

@@ -47,8 +47,8 @@ def solve(
         y: The labels, as `fit` takes them, unless `x` is a dataset.
         sample_weight: A weight for each row.
         class_weight: A weight for each label, 1 if left out. It multiplies `sample_weight`.
-        tol: The relative gap to the optimal objective at which to stop. By default 1e-14, or 1e-7
-            for a float32 model on large dense data.
+        tol: The relative gap to the optimal objective at which to stop. By default 1e-14, but on
+            large data 1e-7 for a float32 model, and 1e-8 for over 4,096 penalised weights.
         max_iter: The most steps to take, by default 5000.
         verbose: Whether to show a progress bar.
 

@@ -14,6 +14,9 @@ WIDE = 1024
 """A Gram matrix wider than this is updated in place, by all of BLAS's threads."""
 
 _CACHED_ENTRIES = 2**17  # A temporary array of this size stays in the processor's cache.
+_MAX_UNPACKED_PRODUCT = 10**6  # OpenBLAS doesn't repack for up to this many multiplications.
+_FEW_COLUMNS = 1 / 32  # It pays to gather the columns that L1 uses, up to this share of them.
+_NARROW = 24  # Rows up to this length are faster to handle by column.
 _MIN_GRAM_ROWS = 512  # With fewer rows, updating the Gram matrix costs more than the product.
 
 
@@ -47,7 +50,11 @@ class Block:
 
     @cached_property
     def _operand(self) -> Any:
-        return self._place(self.features, self.index) if self._place else self.features
+        x = self.features
+        if self._place:
+            return self._place(x, self.index)
+        is_large = x.size > _CACHED_ENTRIES and not sparse.issparse(x) and x.flags.c_contiguous
+        return _InSlices(x) if is_large else x
 
     def weighted(self, by_row: np.ndarray) -> np.ndarray:
         """A matrix with each row multiplied by that row's weight."""
@@ -56,7 +63,12 @@ class Block:
     def times(self, theta: np.ndarray) -> np.ndarray:
         """`X·thetaᵀ`, in the dtype of the features."""
         theta = theta.astype(self.features.dtype, copy=False)
-        product = self._operand @ theta[:, : self.features.shape[1]].T
+        x, weights = self.features, theta[:, : self.features.shape[1]]
+        is_wide = x.shape[1] > WIDE and not (self._place or sparse.issparse(x))
+        if is_wide and np.count_nonzero(is_used := weights.any(0)) < _FEW_COLUMNS * x.shape[1]:
+            product = x[:, is_used] @ weights[:, is_used].T
+        else:
+            product = self._operand @ weights.T
         # NumPy is slow along short rows, so the result is laid out by column.
         return np.add(product, theta[:, -1] if self.intercept else 0, order="F")
 
@@ -85,12 +97,13 @@ class Block:
     def thinned(self, importance: np.ndarray, share: float) -> np.ndarray:
         """A factor for each row that keeps about `share` of them, and leaves sums unbiased.
 
-        A row's chance of staying is in proportion to its `importance`.
+        A row's chance of staying is in proportion to its `importance`, so a `share` above 1 drops
+        only rows that hardly count. A `share` of 1 keeps them all.
         """
-        wanted = share * len(importance)
-        if share >= 1 or wanted >= np.count_nonzero(importance):
+        total = importance.sum()
+        if share == 1 or not 0 < total < np.inf:
             return (importance != 0).astype(importance.dtype)
-        chance = np.minimum(importance * (wanted / importance.sum()), 1.0)
+        chance = np.minimum(importance * (share * len(importance) / total), 1.0)
         return (self._draws < chance) / np.maximum(chance, self._draws)
 
     @cached_property
@@ -106,11 +119,17 @@ class Block:
         """
         x = self.features if columns is None else self.features[:, columns]
         kept = None if factors.all() else np.flatnonzero(factors)
-        step = max(_CACHED_ENTRIES // max(width, 1), _MIN_GRAM_ROWS)
+        is_narrow, width = width <= _NARROW, max(width, 1)
+        step = max(_CACHED_ENTRIES // width, _MIN_GRAM_ROWS)
+        step = _MAX_UNPACKED_PRODUCT // width**2 if is_narrow else step
         for start in range(0, len(factors if kept is None else kept), step):
             rows = slice(start, start + step) if kept is None else kept[start : start + step]
-            part, by_row = x[rows], factors[rows, None].astype(dtype)
-            piece = np.empty((len(by_row), x.shape[1] + self.intercept), dtype)
+            by_row = factors[rows, None].astype(dtype, copy=False)
+            can_take = isinstance(x, np.ndarray) and x.flags.c_contiguous
+            part = x.take(rows, 0) if can_take and isinstance(rows, np.ndarray) else x[rows]
+            piece = np.empty(
+                (len(by_row), x.shape[1] + self.intercept), dtype, "F" if is_narrow else "C"
+            )
             piece[:, : x.shape[1]] = part.toarray() if sparse.issparse(part) else part
             piece[:, x.shape[1] :] = 1.0
             piece *= by_row
@@ -133,13 +152,50 @@ class Block:
             gram[-1] += np.append(weights @ x, weights.sum())
 
 
+class _InSlices:
+    """A dense matrix that takes its products with a thin one a few rows at a time.
+
+    BLAS repacks both factors of a large product, which doubles its cost when one of them is thin.
+    """
+
+    __array_ufunc__ = None  # This makes NumPy leave `array @ self` to this class.
+
+    def __init__(self, x: np.ndarray) -> None:
+        self._x = x
+
+    def _slices(self, thinness: int) -> tuple[np.ndarray, int]:
+        """A stack of equal slices, if they are worth having, and the number of rows in it."""
+        count, width = self._x.shape
+        size = _MAX_UNPACKED_PRODUCT // (width * thinness)
+        covered = count // size * size if 1 < thinness <= size else 0
+        return self._x[:covered].reshape(-1, size or 1, width), covered
+
+    def __matmul__(self, thin: np.ndarray) -> np.ndarray:
+        slices, covered = self._slices(thin.shape[1])
+        product = np.empty((len(self._x), thin.shape[1]), thin.dtype)
+        thin = np.ascontiguousarray(thin)
+        np.matmul(slices, thin, out=product[:covered].reshape(*slices.shape[:2], thin.shape[1]))
+        np.dot(self._x[covered:], thin, out=product[covered:])
+        return product
+
+    def __rmatmul__(self, thin: np.ndarray) -> np.ndarray:
+        slices, covered = self._slices(len(thin))
+        if not covered or slices.shape[1] < 8 * len(thin):  # Summing the slices would cost more.
+            return np.dot(thin, self._x)
+        left = np.ascontiguousarray(thin.T[:covered]).reshape(*slices.shape[:2], -1)
+        return (left.swapaxes(1, 2) @ slices).sum(0) + thin[:, covered:] @ self._x[covered:]
+
+
 def add_square(gram: np.ndarray, rows: np.ndarray, sign: float = 1.0) -> None:
     """Adds `sign·rowsᵀ·rows` to a Fortran-ordered `gram`, of which the lower triangle counts."""
     if len(gram) > WIDE:
         syrk = get_blas_funcs("syrk", (gram,))
         syrk(sign, rows.T, beta=1.0, c=gram, lower=True, overwrite_c=True)
-    else:  # NumPy calls the same routine, and lets other threads run meanwhile.
-        (np.add if sign > 0 else np.subtract)(gram, (rows.T @ rows).T, out=gram)
+        return
+    # NumPy calls that routine too, and lets other threads run meanwhile. Given a copy, it calls the
+    # general product instead, which is faster while it needs no repacking.
+    other = rows.copy("K") if rows.size * len(gram) <= _MAX_UNPACKED_PRODUCT else rows
+    (np.add if sign > 0 else np.subtract)(gram, np.dot(rows.T, other).T, out=gram)
 
 
 def symmetric(lower: np.ndarray) -> np.ndarray:

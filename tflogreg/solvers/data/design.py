@@ -22,7 +22,7 @@ LARGE = 2**21
 
 _BLOCK_ENTRIES = 2**21  # A block stays in the shared cache between a pass's two products.
 _CONVERTED_ENTRIES = 2**18  # The same, for a block that is converted anew in every pass.
-_BLOCK_SCORES = 2**17  # The temporary arrays of a loss stay in a core's own cache.
+_BLOCK_SCORES = 2**18  # The temporary arrays of a loss stay in a core's own cache.
 _MAX_PARALLEL_GRAM_ENTRIES = 2**22  # Each thread holds its own copy of the Gram matrices.
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -58,6 +58,7 @@ class Design:
         place: Callable[[np.ndarray, int], Any] | None = None,
         units: Units | None = None,
     ) -> None:
+        machine.reuse_freed_memory()
         self._spool, self.workers, self.feature_names = spool, workers or Workers(), spool.names
         self.intercept, self.centered = intercept, intercept and center
         self.num_features, self.is_sparse, is_float32 = _agree_on_layout(spool, self.workers)
@@ -172,6 +173,10 @@ class Design:
         if num_scores not in self._blocks:
             self._blocks[num_scores] = list(self._split(self.chunks, num_scores))
         return self._blocks[num_scores]
+
+    def num_blocks(self, num_scores: int) -> float:
+        """About how many blocks all the workers have."""
+        return max(self.entries / _BLOCK_ENTRIES, self.num_rows * num_scores / _BLOCK_SCORES, 1)
 
     def _split(self, chunks: Iterable[Rows], num_scores: int) -> Iterator[Block]:
         index = 0

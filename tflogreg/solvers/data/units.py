@@ -22,7 +22,7 @@ ALIGNMENT = 64
 _OUTLIER = 2.0**14  # A value this many times the typical size outweighs any sample of rows.
 _SAMPLE_ENTRIES, _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS = 2**13, 8, 64
 _MAX_OFFSET = 8.0  # In typical sizes. It costs a Gram matrix 6 bits.
-_MAX_SIZE = 2.0**20
+_MAX_SIZE = 2.0**20  # Beyond this or its inverse, a feature is scaled.
 _MAX_PEAK_EXPONENT = 400  # The square of the largest value must fit in float64.
 _CACHED_ENTRIES = 2**17  # A temporary array of this size stays in the processor's cache.
 

@@ -10,7 +10,7 @@ from tflogreg.solvers.objective import Objective
 
 _MAX_WIDTH = 2048  # A wider fit returns any of the equal optima, to save an eigendecomposition.
 _NULL_EIGENVALUE = 1e-13  # As a share of the largest, this is a float64 Gram matrix's rounding.
-_SAME_VALUE = 1e-12
+_SAME_VALUE = 1e-12  # The relative rounding error of a value.
 # A weight that fits only noise lowers the summed loss by χ²/2, which all but never reaches this.
 _CHANCE_GAIN = 10.0
 

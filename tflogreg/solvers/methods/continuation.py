@@ -13,7 +13,7 @@ from tflogreg.solvers.objective import Objective
 from tflogreg.solvers.solution import Penalty
 
 _ROWS_PER_FEATURE = 3  # With more, a direct fit is as fast.
-_FEW = 8
+_FEW = 8  # So many weights may enter at the first stage.
 _RATIO, _MAX_STAGES, _STAGE_TOL = 4, 8, 1e-2
 
 
@@ -32,12 +32,13 @@ def cold_start(
 ) -> np.ndarray:
     """The parameters to start from when no earlier fit offers any.
 
-    From zero, a weak L1 penalty lets in more features than the rows of wide data can determine.
-    Under a slowly falling penalty they never enter (Friedman, Hastie and Tibshirani, 2010).
+    From zero, a weak L1 penalty lets in more features than the few rows on a hinge's margin can
+    determine. If it falls slowly, they never enter (Friedman, Hastie and Tibshirani, 2010).
     """
     design, penalty = objective.design, objective.penalty
     theta = np.zeros(objective.shape)
-    if not penalty.l1 or design.num_rows >= _ROWS_PER_FEATURE * design.width:
+    is_wide = design.num_rows < _ROWS_PER_FEATURE * design.width
+    if not (is_wide and penalty.l1 and objective.family.has_margin):
         return theta
     objective = smoothed(objective, WIDEST)
     ratios = np.abs(objective.at(theta).gradient) / objective.l1

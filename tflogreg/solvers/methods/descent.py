@@ -3,6 +3,7 @@
 import enum
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ _FLAT_AT_KINKS = 0.2  # Newton's method on a hinge gains most from stopping at t
 _WHITENED_TOL = 1e-11  # Scores of features that nearly cancel are too noisy for less.
 # After this many steps in which damping was this share of the curvature, it is holding them back.
 _MAX_DAMPED_STEPS, _DAMPED = 3, 0.2
-_PATIENCE = 20
+_FAR = 10.0
+_PATIENCE = 20  # A descent is stuck after this many steps without progress, or more if it is long.
 
 
 class Ending(enum.Enum):
@@ -55,20 +57,16 @@ class Progress:
 
     def __init__(self) -> None:
         self._decreases: list[float] = []
-        self._least_decrease = self._least_value = math.inf
+        self._last_decrease = self._least_value = math.inf  # These date from the last progress.
         self._idle_steps = 0
 
     def record(self, decrease: float, value: float, noise: float) -> None:
         """Notes the predicted decrease at a point with this value."""
         self._decreases.append(max(decrease, 1e-300))
         self._idle_steps += 1
-        if decrease < 0.9 * self._least_decrease or value < self._least_value - noise:
-            self._least_decrease = (
-                decrease
-                if value < self._least_value - noise
-                else min(decrease, self._least_decrease)
-            )
-            self._least_value, self._idle_steps = min(value, self._least_value), 0
+        if decrease < 0.9 * self._last_decrease or value < self._least_value - noise:
+            self._last_decrease, self._idle_steps = decrease, 0
+            self._least_value = min(value, self._least_value)
 
     def gap(self) -> float:
         """An inexact Hessian predicts too little, and more so the longer the fit takes."""
@@ -102,8 +100,10 @@ def descend(
     """
     preconditioner.prepare(objective)
     point = objective.at(theta)
-    if not math.isfinite(point.value):  # This was a warm start from far away.
-        point = objective.at(np.zeros_like(theta))
+    # At zero each score loses about 1, so a start that loses far more is worse than none.
+    if not point.value < _FAR * objective.num_scores:
+        zero = objective.at(np.zeros_like(theta))
+        point = point if point.value < zero.value else zero
     if not objective.is_narrow and verdict.is_evident(objective, point, tol):
         return Outcome(point.theta, point.value, Ending.OPTIMUM)
     preconditioner.begin(objective, point)
@@ -117,6 +117,7 @@ class _Descent:
     """The state that one iteration passes to the next."""
 
     outcome: Outcome | None = None
+    last_move: line_search.Move | None = None
 
     def __init__(
         self,
@@ -139,22 +140,18 @@ class _Descent:
         allowed = max(10 * self.tol, verdict.GOOD_ENOUGH) * size
         step, decrease = self._propose()
         self.progress.record(decrease, point.value, noise)
-        gap = decrease if preconditioner.is_exact or not decrease else self.progress.gap()
-
-        def is_hidden() -> bool:
-            return verdict.behind_damping(objective, preconditioner.estimate, point, step, allowed)
-
+        estimate, is_exact = preconditioner.estimate, preconditioner.is_exact
+        gap = decrease if is_exact or not decrease else self.progress.gap()
+        is_hidden = partial(verdict.behind_damping, objective, estimate, point, step, allowed)
         if gap <= target:
             if not self.confirm:
                 return self._end(Ending.OPTIMUM)
-            is_proven = verdict.ridge_bound(objective, point) <= allowed
-            if is_proven or verdict.is_credible(
-                objective, point, gap, preconditioner.is_exact, allowed
-            ):
+            is_proven = verdict.ridge_bound(objective, point, estimate) <= allowed
+            if is_proven or verdict.is_credible(objective, point, gap, is_exact, allowed):
                 if objective.is_narrow:
                     return self._widen()
                 if is_proven or not is_hidden():
-                    return self._finish(step, noise)
+                    return self._finish(step, decrease, noise)
                 if self._sharpen():
                     return None
         if steps.taken >= steps.limit:
@@ -163,6 +160,8 @@ class _Descent:
             at_kinks = objective.family.has_margin and preconditioner.is_whole
             flat = _FLAT_AT_KINKS if at_kinks else line_search.FLAT
             preconditioner.prepare(objective)
+            if not (self.history.count or objective.has_kinks):
+                step = step * line_search.stretch(objective, point, self.last_move, decrease)
             if move := line_search.search(objective, point, step, noise, flat):
                 steps.count(move.point.value)
                 return self._follow(move, self.progress.steps_left(target))
@@ -184,10 +183,8 @@ class _Descent:
             step = proximal.step(objective, estimate, history, self.point)
         else:
             # Only the ridge curves along a common shift of all the scores, so the steps avoid it.
-            step = history.step(
-                self.point.gradient,
-                lambda g: objective.centered(estimate.solve(g)) * -history.scale,
-            )
+            own_step = -objective.centered(estimate.solve(self.point.gradient))
+            step = history.correct(own_step, self.point.gradient)
         return step, 0.5 * float(np.abs(dot(step, objective.steepest(self.point))).sum())
 
     def _follow(self, move: line_search.Move, steps_left: float) -> None:
@@ -199,14 +196,13 @@ class _Descent:
         self.damped_steps += damping > _DAMPED * float((move.last_slope - move.first_slope).sum())
         if self.damped_steps >= _MAX_DAMPED_STEPS and self._sharpen():
             return
-        is_renewed = preconditioner.advance(objective, self.point, steps_left)
-        if is_renewed and preconditioner.is_hessian:
-            return self.history.clear()
-        self.history.add(before, move.point, move.first_slope)
-        if is_renewed:
-            self.history.scale.fill(1.0)
+        was_settled, self.last_move = self.last_move and self.last_move.is_settled, move
+        if preconditioner.is_whole and not (objective.has_kinks or was_settled) and move.is_settled:
+            return
+        if preconditioner.advance(objective, self.point, steps_left):
+            self.history.clear()
         else:
-            self.history.rescale(move.first_slope, move.last_slope)
+            self.history.add(before, move.point, move.first_slope)
 
     def _widen(self) -> None:
         """Goes on in float64."""
@@ -223,12 +219,15 @@ class _Descent:
         self.progress, self.damped_steps = Progress(), 0
         return True
 
-    def _finish(self, step: np.ndarray, noise: float) -> None:
+    def _finish(self, step: np.ndarray, decrease: float, noise: float) -> None:
         # Newton's last step doubles the digits, and a proximal one makes the zeros exact.
-        if self.preconditioner.is_whole or self.objective.has_l1:
-            theta = self.point.theta + step
-            if (value := self.objective.value(theta)) <= self.point.value + noise:
-                self.point = self.point._replace(theta=theta, value=value)
+        objective, theta, value = self.objective, self.point.theta + step, self.point.value
+        is_smooth = not (objective.family.has_margin or objective.design.has_outliers)
+        if is_smooth and decrease < noise:  # So short a step needs no pass to check it.
+            self.point = self.point._replace(theta=theta)
+        elif self.preconditioner.is_whole or objective.has_l1:
+            last = self.point._replace(theta=theta, value=objective.value(theta))
+            self.point = last if last.value <= value + noise else self.point
         self._end(Ending.OPTIMUM)
 
     def _end(self, ending: Ending) -> None:

@@ -113,6 +113,10 @@ class BlockDiagonal:
     ) -> None:
         self.matrices, self.columns = matrices, columns
 
+    def centered(self, gradient: np.ndarray) -> np.ndarray:
+        """The gradient in the coordinates of the matrices."""
+        return gradient
+
     def damping_along(self, step: np.ndarray) -> float:
         """The part of `stepᵀ·matrix·step` that is only damping."""
         rows: Any = step.reshape(len(self.matrices), -1)
@@ -159,6 +163,21 @@ class Diagonal:
         """Turns a step of those weights, in place, into a step of the parameters."""
         step[:, -1] -= np.einsum("ij,ij->i", self._means, step)
         return step
+
+
+class Pooled(BlockDiagonal):
+    """One covariance matrix for all the scores, each with its own means and its own diagonal."""
+
+    def __init__(self, matrix: Matrix, own: Diagonal) -> None:
+        super().__init__([matrix])
+        self._own, self._factors = own, np.sqrt(matrix.diagonal / own.diagonal)
+
+    def centered(self, gradient: np.ndarray) -> np.ndarray:
+        return self._own.centered(gradient)
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        step = self._factors * super().solve(self._factors * self.centered(vectors))
+        return self._own.uncentered(step).reshape(vectors.shape)
 
 
 Estimate = BlockDiagonal | Diagonal

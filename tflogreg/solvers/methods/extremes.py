@@ -19,7 +19,7 @@ LIMIT = 2.0**30
 """The largest value that is fitted as it is, in units of its feature's typical size."""
 
 _PINNED_SCORE = 1e3  # A weight that gives a clipped value a smaller score is pinned by it.
-_BALANCED = 0.01
+_BALANCED = 0.01  # Terms whose sum is under this share of their size have cancelled.
 
 
 def are_in(design: Design) -> bool:

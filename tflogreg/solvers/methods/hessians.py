@@ -6,8 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from tflogreg.solvers.data.blocks import Block, add_square
-from tflogreg.solvers.methods.estimates import DAMPING, BlockDiagonal, Diagonal, Matrix
+from tflogreg.solvers.methods.estimates import DAMPING, BlockDiagonal, Diagonal, Matrix, Pooled
 from tflogreg.solvers.objective import Objective, Point
+
+_NEARLY_ALL = 3.0  # At this share, a row with a third of the mean curvature is sure to stay.
+_LEAST_LEVEL = 1e-30  # Any less would allow steps that the line search can't shorten enough.
+_MAX_SPREAD = 1e3  # A score's curvature is taken to be at least the mean over this.
 
 Columns = Sequence[np.ndarray] | None
 """For each score, the columns of the design to use, which include the intercept's. None is all."""
@@ -58,11 +62,13 @@ def full(
     places = [slice(None) if used is None else np.searchsorted(used, chosen) for chosen in own]
     spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, own)]).tolist())]
     size = spans[-1].stop
+    # A float32 Hessian is not exact anyway, so it can do without most rows that are well fitted.
+    kept = _NEARLY_ALL if share == 1 and dtype == np.float32 else share
 
     def add(block: Block, grams: list[np.ndarray]) -> None:
         hessians = objective.hessians(block, point)
         curvatures, coupling = hessians.diagonal(), hessians.coupling()
-        weights = block.weights * block.thinned(curvatures.sum(1) * block.weights, share)
+        weights = block.weights * block.thinned(curvatures.sum(1) * block.weights, kept)
         features = None if used is None else features_among(objective, used)
         for rows, x in block.dense_pieces(np.sqrt(weights), features, dtype, size):
             x = np.ascontiguousarray(x.T)
@@ -90,9 +96,25 @@ def pooled(objective: Objective, point: Point, share: float, dtype: np.dtype) ->
     design, k = objective.design, objective.num_scores
     if (share, dtype) not in design.cache:
         design.cache[share, dtype] = design.gram(dtype, share)
-    (total,) = design.mean(lambda block: [_curvatures(objective, block, point).sum()], k)
-    gram = design.cache[share, dtype] * (float(total) / k or 1.0)
-    return BlockDiagonal([damped(objective, gram, slice(design.width), share)])
+    gram, width = design.cache[share, dtype], slice(design.width)
+
+    def moments(block: Block) -> list[np.ndarray]:
+        curvatures = _curvatures(objective, block, point)
+        return [curvatures.sum(0)[:, None], block.sums(curvatures)]
+
+    totals, sums = design.mean(moments, k)
+    level = float(totals.mean()) or 1.0
+    if objective.has_l1 or not design.centered:
+        return BlockDiagonal([damped(objective, gram * level, width, share)])
+    covariance = gram - np.outer(gram[-1], gram[-1] / gram[-1, -1]).T
+    covariance[-1, -1] = gram[-1, -1]
+    covariance *= level
+    matrix = damped(objective, covariance, width, share)
+    totals = np.maximum(totals, level / _MAX_SPREAD)
+    means = sums / totals
+    means[:, -1] = 0.0
+    own = (matrix.diagonal - matrix.ridge) * (totals / level) + matrix.ridge
+    return Pooled(matrix, Diagonal(own, means))
 
 
 def diagonal(objective: Objective, point: Point, share: float, dtype: np.dtype) -> Diagonal:
@@ -125,7 +147,7 @@ def damped(
     diagonal, squares = gram.diagonal(), design.typical[columns] ** 2
     # This is a feature's curvature if its rows are ordinary ones. A hinge may have none at all.
     level = diagonal[-1] if design.intercept else len(gram) and np.median(diagonal / squares)
-    ordinary = (float(level) or 1.0) * squares + np.finfo(np.float64).tiny
+    ordinary = max(float(level) or 1.0, _LEAST_LEVEL) * squares + np.finfo(np.float64).tiny
     damping = DAMPING[gram.dtype] * (diagonal + ordinary)
     matrix = Matrix(gram, ridge * objective.ridge[columns], damping, design.threads)
     if share < 1:  # A sample can miss a rare feature, which then gets one sampled row's curvature.

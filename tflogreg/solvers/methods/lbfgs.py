@@ -5,14 +5,13 @@ whatever the length of the history. SciPy's L-BFGS accepts no preconditioner, an
 the groups of parameters share one history and one step length.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tflogreg.solvers.objective import Point
 
-_LONG_HISTORY, _SHORT_HISTORY = 24, 8
-_MAX_SIZE_FOR_LONG_HISTORY = 2**15  # With more parameters, the history leaves the cache.
+_SHORTEST, _LONGEST = 5, 24
+_MAX_ENTRIES = 2**21  # With more steps times parameters, the history costs more than it saves.
+_MAX_FLOAT64_SIZE = 2**15  # A longer history is held in float32, which is enough to steer by.
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -21,53 +20,70 @@ def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 class History:
-    """The latest steps of each group, with the changes that they caused in its gradient."""
+    """The latest steps of each group, with the changes that they caused in its gradient.
+
+    It needs only the estimate's own step at each point. That is linear in the gradient, so the
+    differences between those steps stand in for any further solves.
+    """
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self._shape, self.count = shape, 0
-        is_small = shape[0] * shape[1] <= _MAX_SIZE_FOR_LONG_HISTORY
-        self._length = _LONG_HISTORY if is_small else _SHORT_HISTORY
-        self.scale = np.ones((shape[0], 1))
+        size = max(shape[0] * shape[1], 1)
+        self._length = min(max(_MAX_ENTRIES // size, _SHORTEST), _LONGEST)
+        self._dtype = np.float64 if size <= _MAX_FLOAT64_SIZE else np.float32
+        self._move: tuple[Point, Point, np.ndarray] | None = None
 
     def clear(self) -> None:
-        """Forgets the steps."""
-        self.count = 0
-        self.scale.fill(1.0)
+        """Forgets the steps, as it must when the estimate changes."""
+        self.count, self._move = 0, None
 
     def add(self, before: Point, after: Point, slope: np.ndarray) -> None:
-        """Remembers a step that began with this slope, in place of the oldest."""
-        groups, size = self._shape
+        """Notes a step from the point of the last call of `correct`, which began at this slope."""
+        self._move = before, after, slope
+
+    def correct(self, own_step: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The step that L-BFGS makes of the estimate's own step for this gradient."""
+        if self._move:
+            self._remember(*self._move, self._last_own_step - own_step)
+        self._last_own_step: np.ndarray = own_step
         if not self.count:
-            self._steps, self._changes = np.empty((2, groups, self._length, size))
-            self._products = np.zeros((groups, self._length, 1))
+            return own_step
+        steps, changes, solved = self._vectors[:, :, : self.count]
+        inverse = self._inverse[:, : self.count, : self.count]
+
+        def inner(vectors: np.ndarray, other: np.ndarray) -> np.ndarray:
+            return other.astype(self._dtype, copy=False)[:, None] @ vectors.swapaxes(1, 2)
+
+        def combined(vectors: np.ndarray, shares: np.ndarray) -> np.ndarray:
+            return (shares.astype(self._dtype, copy=False) @ vectors)[:, 0]
+
+        shares = inner(steps, gradient) @ inverse.swapaxes(1, 2)
+        step = self._scale * (own_step + combined(solved, shares))
+        shares = self._products[..., : self.count] * shares + inner(changes, step)
+        step -= combined(steps, shares @ inverse)
+        return step
+
+    def _remember(self, before: Point, after: Point, slope: np.ndarray, solved: np.ndarray) -> None:
+        (groups, size), length, self._move = self._shape, self._length, None
+        if not self.count:
+            self._vectors = np.empty((3, groups, length, size), self._dtype)
+            self._products, self._scale = np.zeros((groups, 1, length)), np.ones((groups, 1))
             # This inverts the triangular matrix of each step's products with the later changes.
-            self._inverse = np.zeros((groups, self._length, self._length))
-        slot, self.count = self.count % self._length, self.count + 1
-        used = slice(self.count)
-        np.subtract(after.theta, before.theta, out=self._steps[:, slot])
-        change = np.subtract(after.gradient, before.gradient, out=self._changes[:, slot])
-        products = self._steps[:, used] @ change[..., None]
-        own = self._products[:, slot] = products[:, slot]
+            self._inverse = np.zeros((groups, length, length))
+        slot, self.count = self.count % length, self.count + 1
+        np.subtract(after.theta, before.theta, out=self._vectors[0, :, slot])
+        change = np.subtract(after.gradient, before.gradient, out=self._vectors[1, :, slot])
+        self._vectors[2, :, slot] = solved
+        products = self._vectors[0, :, : self.count] @ change[..., None]
+        own = self._products[..., slot] = products[:, slot].astype(np.float64)
         # Along a straight stretch of a hinge, the change is rounding noise and is ignored.
-        reciprocal = np.where(own > 1e-8 * np.abs(slope) + 1e-200, 1.0 / own, 0.0)
-        inverse = self._inverse[:, used, used]
+        is_curved = own > 1e-8 * np.abs(slope) + 1e-200
+        reciprocal, norm = (
+            np.where(is_curved, 1.0 / own, 0.0),
+            dot(change, self._vectors[2, :, slot]),
+        )
+        self._scale = np.where(is_curved & (norm > 0), own / norm, self._scale)
+        inverse = self._inverse[:, : self.count, : self.count]
         inverse[:, slot] = inverse[:, :, slot] = 0.0
         inverse[:, :, slot] = -reciprocal * (inverse @ products)[..., 0]
         inverse[:, slot, slot] = reciprocal[:, 0]
-
-    def rescale(self, first_slope: np.ndarray, last_slope: np.ndarray) -> None:
-        """Moves `scale` by the factor by which the last step should have been longer."""
-        best = first_slope / (first_slope - last_slope)
-        self.scale *= np.where(best > 0, np.minimum(np.maximum(best, 0.25), 4.0), 1.0)
-
-    def step(self, gradient: np.ndarray, descent: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The corrected step, where `descent` gives the estimate's own step for a gradient."""
-        if not self.count:
-            return descent(gradient)
-        used = slice(self.count)
-        steps, changes = self._steps[:, used], self._changes[:, used]
-        inverse = self._inverse[:, used, used]
-        shares = inverse @ (steps @ gradient[..., None])
-        step = descent(gradient - (shares.swapaxes(1, 2) @ changes)[:, 0])
-        shares = (self._products[:, used] * shares + changes @ step[..., None]).swapaxes(1, 2)
-        return step - (shares @ inverse @ steps)[:, 0]

@@ -4,12 +4,13 @@ It goes by slopes. For a convex function they say as much as values do, and they
 where the values differ by less than their rounding (Hager and Zhang, 2005).
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflogreg.solvers.methods.lbfgs import dot
-from tflogreg.solvers.objective import Point
+from tflogreg.solvers.objective import Objective, Point
 
 FLAT = 0.8
 """A length will do once the slope has shrunk to this share of the first."""
@@ -17,14 +18,39 @@ FLAT = 0.8
 _MAX_TRIALS = 40
 _SUFFICIENT_DECREASE = 1e-4
 _LONGEST = 1e12
+_EXPLAINED = 2 * math.log(2)  # The logit's first step predicts a decrease of R²/2 from log 2.
+_SHORT, _WELL_PREDICTED = 1e-5, 1e-3  # Shares of the objective, and of the first slope.
 
 
 class Move(NamedTuple):
-    """A better point, and each group's slope along the move to it, at its start and at its end."""
+    """A better point, with each group's step length and its slopes along the whole move."""
 
     point: Point
+    length: np.ndarray
     first_slope: np.ndarray
     last_slope: np.ndarray
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the move was so short, and so well predicted, that the Hessian is unchanged."""
+        first = -float(self.first_slope.sum())
+        is_short = first < _SHORT * self.point.value
+        return is_short and float(np.abs(self.last_slope).sum()) < _WELL_PREDICTED * first
+
+
+def stretch(objective: Objective, point: Point, last: Move | None, decrease: float) -> float:
+    """A factor for a Newton step that predicts this `decrease`.
+
+    Far from the optimum the curvature falls as the rows are fitted, so every step is too short.
+    The share by which it is too short shrinks in proportion to the step. From zero, it follows
+    from the share of the loss that the step explains, as it does for two Gaussian classes.
+    """
+    if last is None:
+        is_cold = objective.family.separable and not point.theta.any()
+        return 1 / max(1 - _EXPLAINED * decrease / point.value, 0.4) if is_cold else 1.0
+    first, length = min(float(last.first_slope.sum()), -1e-300), float(last.length.max())
+    shortfall = length * first / min(first - float(last.last_slope.sum()), first / 2) - 1
+    return 1 + 2 * min(max(shortfall, 0), 1) * min(-2 * decrease * length / first, 1) ** 0.5
 
 
 def _slopes(objective: Any, point: Point, step: np.ndarray, side: float) -> np.ndarray:
@@ -57,12 +83,12 @@ def search(
         enough = start.value + _SUFFICIENT_DECREASE * float(np.vdot(length, first)) + noise
         is_better = point.value <= enough or (np.isfinite(point.value) and (slope <= 0).all())
         if is_better and (np.abs(slope) <= slack).all():
-            return Move(point, length * first, length * slope)
+            return Move(point, length, length * first, length * slope)
         longest = _longest(objective, start.theta, step)
         too_far = slope > (slack if is_better else 0.0)
         too_short = (slope < -slack) & (length < longest) & (high > 1.5 * length)
         if is_better and not too_far.any():
-            best = Move(point, length * first, length * slope)
+            best = Move(point, length, length * first, length * slope)
         if not (too_far | too_short).any():
             break
         low, low_slope = np.where(too_short, length, low), np.where(too_short, slope, low_slope)

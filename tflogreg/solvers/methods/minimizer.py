@@ -7,10 +7,14 @@ from tflogreg.solvers.methods.continuation import cold_start
 from tflogreg.solvers.methods.descent import Outcome, StepCounter
 from tflogreg.solvers.methods.preconditioner import Preconditioner
 from tflogreg.solvers.methods.smoothing import descend_in_stages
+from tflogreg.solvers.methods.verdict import GOOD_ENOUGH
 from tflogreg.solvers.objective import Objective
 
+# The rows' inner products are factorised for up to this many rows. Sparse passes are so cheap that
+# it pays only for fewer, or after they have failed.
+_MAX_ROWS, _MAX_SPARSE_ROWS = 4096, 512
 # A fit in the rows' space is confirmed by a bound, which can't be as tight as its own estimate.
-_LEAST_CONFIRMED_GAP = 1e-10
+_SLACK, _LEAST_BOUND = 100, 1e-10
 
 
 class Minimizer:
@@ -28,14 +32,20 @@ class Minimizer:
         if theta is None:
             theta = cold_start(objective, self.preconditioner, steps)
         theta, smoothing = objective.centered(theta.reshape(objective.shape)), None
-        if row_space.is_wide(objective):
-            if row_space.has_few_rows(self._design):
-                self._square = self._square or row_space.RowSpace(self._design)
-                theta, _, _, smoothing = self._square.descend(objective, theta, tol, steps)
-                objective, tol = objective.in_float64, max(tol, _LEAST_CONFIRMED_GAP)
-            elif sparse_rows.suits(objective):
-                self._sparse = self._sparse or sparse_rows.SparseRowSpace(objective)
-                theta = self._sparse.descend(objective, tol, steps)
-                tol = max(tol, _LEAST_CONFIRMED_GAP)
+        design, is_wide, is_close = self._design, row_space.is_wide(objective), False
+        has_few_rows = design.num_rows <= (_MAX_SPARSE_ROWS if design.is_sparse else _MAX_ROWS)
+        if is_wide and not has_few_rows and sparse_rows.suits(objective):
+            self._sparse = self._sparse or sparse_rows.SparseRowSpace(objective)
+            reached, is_close = self._sparse.descend(objective, tol, steps)
+            has_few_rows = not is_close and design.num_rows <= _MAX_ROWS
+            theta = theta if has_few_rows else reached
+        if is_wide and has_few_rows:
+            self._square = self._square or row_space.RowSpace(design)
+            theta, _, _, smoothing = self._square.descend(objective, theta, tol, steps)
+        if is_wide and (has_few_rows or is_close):
+            objective, tol = (
+                objective.in_float64,
+                min(max(_SLACK * tol, _LEAST_BOUND), max(tol, GOOD_ENOUGH)),
+            )
         outcome = descend_in_stages(objective, self.preconditioner, theta, tol, steps, smoothing)
         return outcome._replace(theta=objective.centered(outcome.theta))

@@ -14,7 +14,7 @@ from tflogreg.solvers.methods.estimates import BlockDiagonal, Diagonal, Estimate
 from tflogreg.solvers.methods.lbfgs import History, dot
 from tflogreg.solvers.objective import Objective, Point
 
-_LEAST_ENTERING = 32
+_LEAST_ENTERING = 32  # Fewer would save less than the extra steps cost.
 _NEAR = 0.9  # A weight may leave 0 in this step if its gradient is this share of its penalty.
 
 
@@ -49,15 +49,8 @@ def step(objective: Objective, estimate: Estimate, history: History, point: Poin
     """A step towards the minimum of the quadratic model plus the L1 term."""
     theta, steepest = point.theta, objective.steepest(point)
     chosen, l1 = working_set(objective, point), np.broadcast_to(objective.l1, theta.shape)
-    is_active = (theta != 0) | (l1 == 0)
-    proximal = np.zeros_like(theta)
-
-    def descent(corrected: np.ndarray) -> np.ndarray:
-        gradient = history.scale * (point.gradient + is_active * (corrected - steepest))
-        proximal[:] = _minimum(estimate, chosen, theta, gradient, history.scale * l1)
-        return proximal
-
-    step = history.step(steepest, descent)
+    proximal = _minimum(estimate, chosen, theta, point.gradient, l1)
+    step = history.correct(proximal, steepest)
     if not history.count:
         return step
     # The correction may neither bring back a weight that the model sets to 0 nor change a sign.

@@ -42,8 +42,10 @@ def descend_in_stages(
         # More digits than the smoothing leaves are worth having only where they cost nothing.
         stage_tol = _LAST_STAGE_TOL if is_last else _STAGE_TOL
         stage_tol = min(tol, _LAST_STAGE_TOL) if preconditioner.is_newton else stage_tol
-        stage = smoothed(objective, smoothing)
-        theta, smooth_value, ending, _ = descend(stage, preconditioner, theta, stage_tol, steps)
+        stage, confirm = smoothed(objective, smoothing), stage_tol <= _LAST_STAGE_TOL
+        theta, smooth_value, ending, _ = descend(
+            stage, preconditioner, theta, stage_tol, steps, confirm
+        )
         outcome = Outcome(theta, objective.in_float64.value(theta), ending, smoothing)
         if ending is not Ending.OPTIMUM:
             return outcome
@@ -51,7 +53,7 @@ def descend_in_stages(
         nudged = smoothed(objective.in_float64, smoothing * (1.0 + _NUDGE)).value(theta)
         gap = outcome.value - smooth_value - (smooth_value - nudged) / _NUDGE
         is_last = gap <= 0.7 * HINGE_GAP * min(objective.magnitude(outcome.value), 1.0)
-        if is_last and stage_tol <= _LAST_STAGE_TOL:
+        if is_last and confirm:
             return outcome
         if is_last:
             continue

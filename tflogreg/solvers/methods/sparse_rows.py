@@ -5,7 +5,6 @@ of L-BFGS on the weights, but they are carried out on the shares and on the scor
 history is small and the line search takes no product (Chapelle, 2007).
 """
 
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -22,9 +21,9 @@ from tflogreg.solvers.objective import Objective, Point
 # Nothing here makes up for features of very different sizes. So no feature's sum of squares may
 # exceed a row's by more than this factor, as it would in raw counts but doesn't in TF-IDF.
 _MAX_IMBALANCE = 1e3
-_MAX_STEPS = 500
-_NOISE = 1e-12
-_PARTS = 2
+_MAX_STEPS = 200  # A problem that takes more needs a preconditioner.
+_NOISE = 1e-12  # The relative rounding error of a value.
+_PARTS = 2  # Each part costs a sum of the scores, so more threads gain little.
 
 
 def suits(objective: Objective) -> bool:
@@ -75,7 +74,7 @@ class SparseRowSpace:
         penalty = 0.5 * self._ridge * np.einsum("ij,ij", shares, scores)
         return Point(theta, float(self._weights @ values + penalty), gradient)
 
-    def _descent(self, scale: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    def _descent(self, gradient: np.ndarray) -> np.ndarray:
         """The step of steepest descent in the weights."""
         _, residuals, by_bias = self._split(gradient)
         step, size = np.empty(self.shape), np.abs(residuals).max() or 1.0
@@ -85,16 +84,18 @@ class SparseRowSpace:
         products: Any = sum(machine.in_parallel(lambda x: x @ (x.T @ thin), self._parts, threads))
         shares[:], bias[:] = residuals, by_bias * (self._stiffness / self._level)
         np.multiply(self._centered(products.T), size, out=scores)
-        step *= -scale / self._stiffness
+        step /= -self._stiffness
         return step
 
-    def descend(self, objective: Objective, tol: float, steps: StepCounter) -> np.ndarray:
-        """Parameters that are probably within `tol` of the optimum. The caller judges them."""
+    def descend(
+        self, objective: Objective, tol: float, steps: StepCounter
+    ) -> tuple[np.ndarray, bool]:
+        """New parameters, and whether they seem to be within `tol`. The caller judges them."""
         design, self._ridge = self._design, 2 * objective.penalty.l2
         self._stiffness = self._ridge + self._level * design.squares.sum() / self._n**2
         point, history, progress = self.at(self._theta), History(self.shape), Progress()
         for _ in range(min(_MAX_STEPS, steps.limit - steps.taken)):
-            step = history.step(point.gradient, partial(self._descent, history.scale))
+            step = history.correct(self._descent(point.gradient), point.gradient)
             decrease, noise = np.abs(dot(step, point.gradient)).sum() / 2, _NOISE * point.value
             progress.record(decrease, point.value, noise)
             if progress.gap() <= tol * point.value or progress.is_stuck:
@@ -103,10 +104,9 @@ class SparseRowSpace:
                 break
             steps.count(move.point.value)
             history.add(point, move.point, move.first_slope)
-            history.rescale(move.first_slope, move.last_slope)
             point = move.point
-        self._theta = point.theta
+        self._theta, is_close = point.theta, progress.gap() <= tol * point.value
         shares, _, bias = self._split(point.theta)
         weights = self._centered(shares) @ self._x
         last = [bias - weights @ self._x.mean(0)[:, None]] * design.intercept
-        return np.hstack([weights * design.scale, *last]).reshape(objective.shape)
+        return np.hstack([weights * design.scale, *last]).reshape(objective.shape), is_close

@@ -22,16 +22,21 @@ DISTRUST = 1e3
 """An inexact Hessian may predict a decrease that is this many times too small."""
 
 _NO_GAP = 1e-24  # A relative decrease this small is the gradient's rounding.
-_FILTERS = 3
+_FILTERS = 3  # After more, a matrix's own rounding errors could erase a hidden direction.
 _ORDINARY_CURVATURE = 0.01  # A low guess at the curvature of the ordinary rows, over the objective.
 
 
-def ridge_bound(objective: Objective, point: Point) -> float:
-    """The most that the weights can still gain, given the L2 penalty: the duality gap."""
+def ridge_bound(objective: Objective, point: Point, estimate: Estimate | None = None) -> float:
+    """The most that the weights can still gain, given the L2 penalty: the duality gap.
+
+    The intercept gains only what an estimate predicts, as no other feature can hide it.
+    """
     if not objective.penalty.l2:
         return np.inf
     features = objective.design.num_features
-    slopes = objective.by_score(objective.steepest(point))[:, :features]
+    slopes = objective.steepest(point)
+    slopes = estimate.centered(slopes) if estimate and not objective.has_l1 else slopes
+    slopes = objective.by_score(slopes)[:, :features]
     return 0.5 * float(np.einsum("ij,ij->j", slopes, slopes) @ (1.0 / objective.ridge[:features]))
 
 
@@ -72,7 +77,7 @@ def behind_damping(
         gains = 0.5 * np.square(estimate.centered(steepest)) / least
         return not gains[:, :features].sum() <= allowed
     after = point.theta + step
-    steepest = point.gradient + objective.l1 * np.sign(after)
+    steepest = estimate.centered(point.gradient + objective.l1 * np.sign(after))
     blocks = list(proximal.restricted(estimate, (after != 0) | (objective.l1 == 0)))
     residuals = [steepest.ravel()[indices] for indices, _ in blocks]
     # Multiplying by `damping·matrix⁻¹` keeps the part of the gradient that meets only the damping,
