@@ -36,7 +36,8 @@ def test_signatures(module, original, name):
         return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
 
     ours, theirs = (parameters(getattr(m, name)) for m in (module, original))
-    if name == "Accuracy" or ("parse" in name and len(theirs) < 6 and module is losses):
+    predates_ours = not hasattr(keras.losses, "SparseCategoricalFocalCrossentropy")
+    if name == "Accuracy" or (predates_ours and name.lower().startswith("sparse")):
         assert set(theirs) <= set(ours)  # Later releases of Keras put new arguments between these.
     else:
         assert ours[: len(theirs)] == theirs
@@ -112,7 +113,7 @@ def test_metrics_against_keras(name, kind, weight_rank, from_logits):
         ours.update_state(labels, y_pred, 2.0 if weight_rank == 0 else weights)
         theirs.update_state(labels, y_pred, None if weight_rank == 0 else weights)
     assert_same(ours.result(), theirs.result())
-    assert ours.get_config() == theirs.get_config()
+    assert ours.get_config().items() >= theirs.get_config().items()
 
 
 def test_metrics_skip_masked_classes_and_ignored_rows():

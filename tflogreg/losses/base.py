@@ -48,6 +48,7 @@ class Loss(keras.losses.Loss):
 
     def __init__(self, name: str | None, reduction: str | None, dtype: Any) -> None:
         super().__init__(name=name, reduction=reductions.keras_name(reduction), dtype=dtype)
+        self._has_own_dtype = dtype is not None
 
     def _losses(self, call: Call) -> Losses:
         raise NotImplementedError
@@ -106,6 +107,8 @@ class Loss(keras.losses.Loss):
 
     def get_config(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in self._options}
+        if self._has_own_dtype:  # Keras 3.8 leaves it out of the config.
+            options["dtype"] = self.dtype
         return {**super().get_config(), **{name: _plain(x) for name, x in options.items()}}
 
 
