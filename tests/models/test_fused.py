@@ -27,7 +27,8 @@ def test_it_trains_like_dense(setting):  # noqa: F811
     ours(X)
     ours.set_weights(theirs.get_weights())
     ours.compile("sgd", **setting)
-    theirs.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True, **options))
+    # Older versions of Keras's own sparse loss have no `label_smoothing`.
+    theirs.compile("sgd", losses.SparseCategoricalCrossentropy(True, **options))
     assert_trains_alike(trained(ours, X, Y, weights), trained(theirs, X, Y, weights))
 
 
@@ -79,13 +80,16 @@ def test_a_tied_model_with_z_loss_trains_like_one_in_plain_keras():
 
 
 def test_the_accuracies_are_those_of_the_scores(setting):  # noqa: F811
-    model, weights = tied(ignore_class=3), np.arange(100).reshape(20, 5) % 3
+    is_per_replica = getattr(keras.metrics.Sum().total, "synchronization", None) == "on_read"
+    if tf.distribute.has_strategy() and not is_per_replica:
+        pytest.skip("This version of Keras miscounts every metric under a strategy.")
+    model, weights = tied(ignore_class=2), np.arange(100).reshape(20, 5) % 3
     weighted = keras.metrics.SparseCategoricalAccuracy("weighted")
     model.compile("sgd", metrics=["accuracy"], weighted_metrics=[weighted], **setting)
     predicted = np.argmax(tf.cast(model(X), tf.float32), -1)
     y = np.where(Y % 2, predicted, Y)
     found = model.evaluate(X, y, sample_weight=weights, batch_size=8, verbose=0, return_dict=True)
-    kept, hits = (X != 0) & (y != 3), predicted == y
+    kept, hits = (X != 0) & (y != 2), predicted == y
     expected = [np.average(hits, weights=kept), np.average(hits, weights=kept * weights)]
     assert_close([found["accuracy"], found["weighted"]], expected)
 

@@ -1,6 +1,5 @@
 from functools import partial
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -22,10 +21,18 @@ def problem(leading, dtype="float32"):
     return tf.constant(random.integers(7, size=leading)), *(tf.cast(x, dtype) for x in floats)
 
 
-def unfused(labels, features, kernel, bias, weights, **options):
+def unfused(
+    labels, features, kernel, bias, weights, ignore_class=-1, label_smoothing=0.0, reduction="mean"
+):
     logits = tf.tensordot(features, kernel, 1) + bias
-    loss = keras.losses.SparseCategoricalCrossentropy(True, dtype=kernel.dtype.name, **options)
-    return loss(labels, logits, weights)
+    classes, dtype = kernel.shape[1], kernel.dtype
+    targets = tf.one_hot(labels, classes, dtype=dtype) * (1 - label_smoothing)
+    losses = tf.nn.softmax_cross_entropy_with_logits(targets + label_smoothing / classes, logits)
+    kept = tf.cast(labels != ignore_class, dtype)
+    losses *= kept if weights is None else kept * weights
+    if reduction == "none":
+        return losses
+    return tf.reduce_sum(losses) / (tf.reduce_sum(kept) if reduction == "mean" else 1)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +51,7 @@ def unfused(labels, features, kernel, bias, weights, **options):
         ("xla", (9,), {"ignore_class": 2, "reduction": "none"}),
     ],
 )
-def test_matches_dense_and_keras(mode, leading, options):
+def test_matches_dense_and_tf_nn(mode, leading, options):
     args = problem(leading, "float64")
     ours = with_gradients(partial(nn.linear_softmax_cross_entropy, **options), (1, 2, 3, 4))
     expected = with_gradients(partial(unfused, **options), (1, 2, 3, 4))(*args)
