@@ -231,3 +231,11 @@ def test_a_multinomial_outcome_keeps_its_order():
     assert list(table.index.unique("class")) == ["east", "north"]
     np.testing.assert_allclose(table["coef"], peer.params.T.to_numpy().ravel(), rtol=1e-6)
     np.testing.assert_allclose(table["std_err"], peer.bse.T.to_numpy().ravel(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", ">f8"])
+def test_a_missing_feature_is_located_in_any_dtype(dtype):
+    x = DUMMIES.astype(dtype)
+    x[7, 2] = np.nan
+    with pytest.raises(ValueError, match="nan in row 7, feature 2"):
+        LogisticRegression().fit(DUMMIES, Y).predict(x)

@@ -66,7 +66,8 @@ def test_the_images_need_not_fit_in_memory(photos, tmp_path, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=10**6))
     with pytest.raises(MemoryError):
         datasets.load(photos, 100)
-    assert extract(photos, path, None, 0, False).features.x_train.shape == (64, 6)
+    result = experiments.compare(photos, "lda", features=path, progress=False)
+    assert result.data.x_train.shape == (64, 100, 100, 3)
 
 
 def test_grey_arrays_are_fitted_to_the_backbone_inside_the_model(tmp_path):

@@ -91,7 +91,7 @@ def test_the_page_is_self_contained_and_names_stay_text(shape, classes, pictures
     model = models.logistic_regression(shape, classes)
     table = make_table(lambda run: [0.1 * run.epochs] * 2, seeds=2, epochs=[1, 2])
 
-    page = Page(sweep_report.render(table, model, data).decode())
+    page = Page(sweep_report.render(table, model, data, "pixels").decode())
     assert "script" not in {tag for tag, _ in page.tags}
     assert f"Logistic regression on {hostile}" in page.texts
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]

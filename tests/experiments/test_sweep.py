@@ -14,7 +14,7 @@ from tensorboard.plugins import base_plugin
 from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
 
 from tflogreg import datasets, models
-from tflogreg.experiments import Grid, findings, sweep, training
+from tflogreg.experiments import Grid, findings, grid_training, sweep
 from tflogreg.experiments.grid import OPTIMIZER_NAMES
 from tflogreg.experiments.stack import Stack
 from tflogreg.kernels import routes
@@ -132,8 +132,8 @@ def test_held_out_rows_are_a_tenth_and_are_not_trained_on(small):
 
 def test_a_grid_split_into_small_stacks_gives_the_same_runs(small, monkeypatch):
     sizes = []
-    monkeypatch.setattr(training, "STACK_BYTES", 90_000)
-    monkeypatch.setattr(training, "Stack", lambda *args: sizes.append(args[2]) or Stack(*args))
+    monkeypatch.setattr(grid_training, "STACK_BYTES", 90_000)
+    monkeypatch.setattr(grid_training, "Stack", lambda *args: sizes.append(args[2]) or Stack(*args))
     split = run(dataclasses.replace(SMALL, l2=[0, 0.01, 0.1])).table.query("l2 != 0.01")
     assert sizes == [2]
     pd.testing.assert_frame_equal(by_settings(split), by_settings(small.table), rtol=1e-4)
@@ -185,7 +185,7 @@ def test_a_sweep_frees_its_stacks_and_its_copy_of_the_data(monkeypatch):
         references.extend(map(weakref.ref, [made, made._kernel.value, arguments[4]]))
         return made
 
-    monkeypatch.setattr(training, "Stack", watched)
+    monkeypatch.setattr(grid_training, "Stack", watched)
     run(SMALL)
     gc.collect()
     assert [reference() for reference in references] == [None] * 3

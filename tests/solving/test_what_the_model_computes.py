@@ -145,6 +145,13 @@ def test_half_precision_that_loses_the_optimum_is_reported(build):
     assert solution.objective == pytest.approx(own_loss(model, YEARS, Y), rel=0.02)
 
 
+def test_half_precision_that_loses_an_optimum_of_zero_is_reported():
+    model = compiled(layers.Dense(1, dtype="mixed_bfloat16"), loss=keras.losses.Hinge())
+    with pytest.warns(ConvergenceWarning, match="half precision loses"):
+        solution = tflogreg.solve(model, YEARS, YEARS[:, 0] > 2010)
+    assert not solution.converged
+
+
 @pytest.mark.parametrize("dtype", ["mixed_bfloat16", "mixed_float16", "float16"])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_half_precision_converges_on_scaled_features(dtype, container):

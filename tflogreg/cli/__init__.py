@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Without this, TensorFlow logs a CUDA error on every machine that has no GPU.
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
             importlib.import_module("tflogreg.models")
-        with interrupts.raising_until_heard():
+        with interrupts.raising_repeatedly():
             status = run()
             sys.stdout.flush()
         return status

@@ -28,7 +28,7 @@ def exiting_at_once() -> Iterator[None]:
 
 
 @contextmanager
-def raising_until_heard() -> Iterator[None]:
+def raising_repeatedly() -> Iterator[None]:
     """Turn a signal into a `KeyboardInterrupt` that is certain to leave the block.
 
     Python discards an exception that is raised in a finaliser, and some libraries catch it or turn

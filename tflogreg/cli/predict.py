@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tflogreg import experiments
-from tflogreg.experiments import inputs, output
+from tflogreg.experiments import input_files, output
 
 
 def add_command(commands: Any) -> None:
@@ -27,7 +27,7 @@ def add_command(commands: Any) -> None:
 
 
 def _prepare(arguments: argparse.Namespace) -> Callable[[], int]:
-    inputs.list_inputs(arguments.model, arguments.inputs)
+    input_files.list_inputs(arguments.model, arguments.inputs)
     if arguments.out is not None:
         output.check_file(Path(arguments.out).expanduser(), arguments.overwrite)
 

@@ -19,7 +19,7 @@ def is_deep(image: Image.Image) -> bool:
 def values(
     image: Image.Image, reopen: Callable[[], AbstractContextManager[Image.Image]]
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """A deep image's grey or RGB values in full precision, and its 8-bit alpha if it has one."""
+    """An image's grey or RGB values at their full bit depth, and its 8-bit alpha if it has one."""
     if image.mode[0] in "IF":
         return np.asarray(image), None
     # Pillow has no 16-bit colour mode, and keeps the high byte of each value. Decoding the file

@@ -14,7 +14,7 @@ from tflogreg.datasets.images import ImageFormat, ImageSource
 from tflogreg.datasets.sizing import Sizing, described
 from tflogreg.datasets.splits import TEST_FRACTION, stratified_split
 
-Rows = np.ndarray | ImageSet
+ArrayOrImages = np.ndarray | ImageSet
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,9 +33,9 @@ class Data:
     """
 
     name: str
-    x_train: Rows
+    x_train: ArrayOrImages
     y_train: np.ndarray
-    x_test: Rows
+    x_test: ArrayOrImages
     y_test: np.ndarray
     class_names: tuple[str, ...]
     notes: tuple[str, ...] = ()
@@ -178,9 +178,9 @@ def _split(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
 
 def _numbered(
     name: str,
-    x_train: Rows,
+    x_train: ArrayOrImages,
     y_train: np.ndarray,
-    x_test: Rows,
+    x_test: ArrayOrImages,
     y_test: np.ndarray,
     class_names: Sequence[str] | None,
     notes: Sequence[str],

@@ -109,7 +109,8 @@ def _map(
         try:
             return function(source)
         except UnreadableImage as error:
-            return UnreadableImage(str(error))  # The original's traceback holds the pixels.
+            # A new error has no traceback, which would keep the pixels in memory.
+            return UnreadableImage(str(error))
 
     sample = sources[:: math.ceil(len(sources) / 8) or 1]
     if sum(map(_stored_bytes, sample)) <= _SMALL_FILE_BYTES * len(sample):

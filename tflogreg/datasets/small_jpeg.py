@@ -27,7 +27,7 @@ def decode(path: str, most_pixels: int) -> np.ndarray | None:
             return None
         image = Image.frombytes("RGB", size, content, "jpeg", "RGB", "")
     except (OSError, ValueError, Image.DecompressionBombError):
-        return None  # The usual route will say what is wrong.
+        return None  # The caller then opens the file with Pillow, and reports the cause.
     return np.frombuffer(image.tobytes(), np.uint8).reshape(size[1], size[0], 3)
 
 

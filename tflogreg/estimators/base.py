@@ -1,4 +1,4 @@
-"""What the estimators share: keeping a fit, and predicting from it."""
+"""The estimators' base classes, which store a fit and predict from it."""
 
 import functools
 import warnings
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     import keras
 
 _BLOCK_SCORES = 2**16  # Predictions are made on blocks of rows whose scores stay in the cache.
-_BLOCK_FEATURES = 2**21  # This bounds the copy that a block of another dtype needs.
+# Features of another dtype are converted, so this limits the size of the copy.
+_BLOCK_FEATURES = 2**21
 _SHORT_ROW = 24
 
 
@@ -30,7 +31,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     dtype: Any
 
-    # A pickle of version 0.1 holds none of these.
+    # These are the defaults for pickles of version 0.1, which lack the attributes.
     formula: str | None = None
     _features = Features()
     _event_sign = 1
@@ -110,7 +111,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _read_and_fit(self, X: Any, **per_row: Any) -> Self:
-        """Fits, or else leaves the previous fit whole."""
+        """Fits the model. After an error or an interrupt, the previous fit is unchanged."""
         before = dict(vars(self))
         try:
             data = training.read(self, X, per_row)
@@ -130,7 +131,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if columns and all(type(name) is str for name in columns):
             self.feature_names_in_ = np.array(columns, object)
-        elif columns:  # scikit-learn has rules for other names.
+        elif columns:  # scikit-learn decides what to do with names that aren't strings.
             validate_data(self, inputs.empty_frame(columns), skip_check_array=True)
 
     @property
@@ -181,7 +182,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         size = _BLOCK_SCORES // num_scores
         if isinstance(x, np.ndarray):
             size = min(size, _BLOCK_FEATURES // max(num_features, 1))
-        # A block must have enough rows to pay for reading the coefficients.
+        # Every block reads all the coefficients, so very small blocks would be slow.
         size = max(size, 64)
         # SciPy would otherwise make this copy for every block.
         kernel = self.coef_.T if isinstance(x, np.ndarray) else np.ascontiguousarray(self.coef_.T)
@@ -204,7 +205,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             is_by_column = isinstance(block, np.ndarray) and kernel.shape[1] <= _SHORT_ROW
             scores = (kernel.T @ block.T).T if is_by_column else block @ kernel
             scores += self.intercept_
-            # A NaN or an infinity in a row reaches its scores, which are far fewer to check.
+            # A NaN or an infinity in a row also appears in its scores, and those are cheaper to
+            # check.
             if not np.isfinite(scores.sum()):
                 check_finite(x, self._names() if self._features.columns else None)
         if offset is not None:
@@ -224,7 +226,7 @@ class Iterative(LinearClassifier):
 
     @property
     def penalty(self) -> str | None:
-        """The kind of penalty. Where it is "l1", `SelectFromModel` keeps every non-zero."""
+        """The kind of penalty. "l1" makes `SelectFromModel` keep every non-zero coefficient."""
         l1, l2 = self._penalty_weights()
         return "l1" if l1 else "l2" if l2 else None
 
@@ -284,7 +286,10 @@ def _classes(family: families.Family, scores: np.ndarray) -> np.ndarray:
 
 
 def _probabilities(family: families.Family, scores: np.ndarray) -> np.ndarray:
-    """The probabilities. Making them agree with the classes is costly, and only ties need it."""
+    """The probabilities, with the predicted class's as the largest in each row.
+
+    Enforcing that is costly, so it is done only if some row has a near tie.
+    """
     if not family.multilabel:
         rounded = family.probabilities(scores)
         by_class = np.ascontiguousarray(rounded.T) if rounded.shape[1] <= _SHORT_ROW else rounded.T
@@ -294,6 +299,6 @@ def _probabilities(family: families.Family, scores: np.ndarray) -> np.ndarray:
     return families.predictions.probabilities(family, scores)
 
 
-def penalty_of(l1: Any, l2: Any) -> solvers.Penalty:
-    """The penalty that a user's two numbers stand for."""
+def checked_penalty(l1: Any, l2: Any) -> solvers.Penalty:
+    """The penalty for the user's `l1` and `l2`, or an error if either is invalid."""
     return solvers.Penalty(arguments.penalty("l1", l1), arguments.penalty("l2", l2))

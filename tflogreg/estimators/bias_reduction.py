@@ -1,4 +1,4 @@
-"""Fits `firth=True`, and gathers its evidence."""
+"""Fits Firth's logistic regression, and computes what its summary needs."""
 
 import dataclasses
 
@@ -11,7 +11,7 @@ from tflogreg.estimators.training import TrainingData
 from tflogreg.solvers import firth, information, profiles
 
 MAX_WORK = 2e10
-"""The most rows × coefficients³. The profiles take minutes at this limit."""
+"""The limit on rows × coefficients³. Profiling takes minutes at this size."""
 
 _MAX_RESTARTS = 10
 
@@ -19,7 +19,7 @@ _MAX_RESTARTS = 10
 def fit(
     data: TrainingData, names: list[str], max_iter: int | None
 ) -> tuple[solvers.Fit, evidence.Evidence | str]:
-    """The fit in float64, and its evidence or why there is none."""
+    """The fit in float64, and either its `Evidence` or the reason why it has no summary."""
     check_finite(data.x, names)
     rows, width = data.ungrouped().counted(), len(names) + data.intercept
     if len(rows.labels) * width**3 > MAX_WORK:
@@ -62,7 +62,10 @@ def fit(
 def _maximize(
     likelihood: firth.Likelihood, to_user: np.ndarray, max_iter: int | None
 ) -> tuple[firth.Maximum, tuple[profiles.Profile, ...] | None]:
-    """The maximum and its profiles, which can lead to a higher one: the penalty isn't concave."""
+    """The maximum of the penalised likelihood and its profiles, or `None` if profiling fails.
+
+    The penalty isn't concave, so profiling can find a higher point. The search then restarts there.
+    """
     start = likelihood.start
     for _ in range(_MAX_RESTARTS):
         best = likelihood.maximize(start, max_steps=max_iter)
@@ -78,9 +81,12 @@ def _maximize(
 
 
 def _statistic(
-    likelihood: firth.Likelihood, best: firth.Point, x: np.ndarray, has_constant: bool
+    likelihood: firth.Likelihood, best: firth.LikelihoodPoint, x: np.ndarray, has_constant: bool
 ) -> float:
-    """The test of every slope at once. The null model keeps the penalty of the whole design."""
+    """The likelihood-ratio statistic for all the slopes being 0.
+
+    The null model keeps the penalty of the full design matrix.
+    """
     zero = np.zeros(len(best.theta))
     if not has_constant:
         return 2 * (best.value - likelihood.at(zero).value)

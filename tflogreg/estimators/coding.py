@@ -34,7 +34,7 @@ class Variable(NamedTuple):
 
 
 class Coding(Protocol):
-    """What a fit remembers of a table. It holds no rows."""
+    """How a fit turns a table's columns into features. It stores no rows."""
 
     columns: list[Any]
     names: list[str]
@@ -55,7 +55,11 @@ class ColumnCoding:
 
     @classmethod
     def learn(cls, columns: Sequence[Column], is_grouped: bool) -> "ColumnCoding":
-        """The coding of these training columns. Rows of counts may each have their own level."""
+        """The coding of these training columns.
+
+        `is_grouped` says that the rows are counts of trials. A column with a level for each row is
+        then allowed, where otherwise it is taken for an identifier.
+        """
         names: list[str] = []
         variables, levels = [], {}
         for column in columns:
@@ -113,9 +117,13 @@ def check_finite(x: Any, names: Sequence[str] | None, rows: np.ndarray | None = 
     """Raises for the first NaN or infinity. `rows` are the positions of the rows in the input."""
     if np.isfinite(x.data if sparse.issparse(x) else x).all():
         return
-    entries = sparse.coo_array(x)
-    first = np.argmin(np.isfinite(entries.data))
-    row, feature, value = entries.row[first], int(entries.col[first]), entries.data[first]
+    if sparse.issparse(x):
+        entries = x.tocoo()
+        first = np.argmin(np.isfinite(entries.data))
+        row, feature, value = entries.row[first], int(entries.col[first]), entries.data[first]
+    else:
+        row, feature = divmod(int(np.isfinite(x).argmin()), x.shape[1])
+        value = x[row, feature]
     row, name = row if rows is None else rows[row], feature if names is None else names[feature]
     raise ValueError(
         "The features must be finite, with no NaN or infinity. Drop or fill such rows, and check "

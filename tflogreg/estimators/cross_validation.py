@@ -19,10 +19,10 @@ from tflogreg.estimators.inputs import Inputs
 from tflogreg.estimators.logistic import Logistic
 from tflogreg.estimators.training import TrainingData
 
-_FOLD_TOL = 1e-6  # Held-out scores no longer move when a fit is closer to the optimum than this.
+_FOLD_TOL = 1e-6  # Fitting a fold more exactly than this doesn't change its held-out score.
 _NEGLIGIBLE = 1e-4  # A penalty of this size on a standardised feature hardly shrinks it.
 _SMALLEST_GAIN = 1e-7  # The range stops growing when the mean score gains less than this.
-_MOST_ADDED = 12  # The most strengths to add at an end, each ten times the last or a tenth of it.
+_MOST_ADDED = 12  # The range is extended at most this many times, each time by a factor of ten.
 _BLOCK_ENTRIES = 2**20
 
 
@@ -145,13 +145,15 @@ class LogisticRegressionCV(Logistic):
             strengths = sorted(arguments.penalty("penalties", s) for s in self.penalties)[::-1]
         else:
             strengths = self._range(data, arguments.whole_number("penalties", self.penalties, 1))
-        folds, scores = self._try(data, family, splits, strengths, [None] * len(splits))
+        folds, scores = self._fit_folds(data, family, splits, strengths, [None] * len(splits))
         for _ in range(0 if is_listed else _MOST_ADDED):
             end = _improving_end(self._means(scores))
             if end is None:
                 break
             added = strengths[end] * (0.1 if end else 10.0)
-            fits, column = self._try(data, family, splits, [added], [fold[end] for fold in folds])
+            fits, column = self._fit_folds(
+                data, family, splits, [added], [fold[end] for fold in folds]
+            )
             place = len(strengths) if end else 0
             strengths.insert(place, added)
             scores = np.insert(scores, place, column[:, 0], 1)
@@ -164,7 +166,8 @@ class LogisticRegressionCV(Logistic):
         _warn_of_failures(folds)
         penalty = self._penalty_at(strengths[best])
         self.l1_, self.l2_ = penalty.l1, penalty.l2
-        # The fold with the smallest intercepts is one that had every class, if any did.
+        # Start from a fold that had every class. A missing class gets a huge intercept, so that is
+        # the fold with the smallest intercepts.
         start = folds[np.abs(self.intercept_paths_[:, best]).max(1).argmin()][best]
         self._keep_fit(family, penalty, self._solve(data, family, penalty, start))
 
@@ -191,7 +194,11 @@ class LogisticRegressionCV(Logistic):
         return [(train[train >= 0], test[test >= 0]) for train, test in kept]
 
     def _range(self, data: TrainingData, count: int) -> list[float]:
-        """Strengths from one that crushes the widest feature to one that frees the narrowest."""
+        """The default strengths, from strongest to weakest.
+
+        The first shrinks even the feature with the largest spread to nearly 0, and the last hardly
+        shrinks the feature with the smallest.
+        """
         spreads = _spreads(data.x, data.sample_weight)
         widest, narrowest, ratio = spreads.max(), spreads.min(), self.l1_ratio
         # A coefficient is inversely proportional to its feature's spread.
@@ -201,7 +208,7 @@ class LogisticRegressionCV(Logistic):
         weakest = min(l1_weakest, l2_weakest, _NEGLIGIBLE * strongest * 2)
         return np.geomspace(strongest, weakest, count).tolist()
 
-    def _try(
+    def _fit_folds(
         self,
         data: TrainingData,
         family: families.Family,
@@ -214,7 +221,8 @@ class LogisticRegressionCV(Logistic):
         limits = {"tol": self.tol or _FOLD_TOL, "max_iter": self.max_iter}
         folds, scores = [], []
         for (train, test), start in zip(splits, starts, strict=True):
-            # The solver copies the rows that have weight, so this saves a second copy.
+            # Test rows get weight 0. The solver copies the rows of positive weight anyway, so
+            # selecting them here would make a second copy.
             weights = data.sample_weight * np.bincount(train, minlength=len(data.labels))
             fold = dataclasses.replace(data, sample_weight=weights)
             folds.append(list(fitting.fit_path(fold, family, path, dtype, start, **limits)))
@@ -237,13 +245,13 @@ class LogisticRegressionCV(Logistic):
 
 
 def _best(means: np.ndarray) -> int:
-    """The position of the strongest penalty whose score is the best, but for rounding."""
+    """The position of the best mean score. Ties, up to rounding, go to the stronger penalty."""
     top = np.nanmax(means)
     return int(np.argmax(means >= top - 1e-12 * abs(top)))
 
 
 def _improving_end(means: np.ndarray) -> int | None:
-    """0 or -1 if the score is best, and still rising, at that end of the range."""
+    """The index of the end at which the score is best and still rising (0 or -1), or `None`."""
     if len(means) == 1:
         return -1
     best = _best(means)

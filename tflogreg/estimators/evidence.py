@@ -1,4 +1,4 @@
-"""What an unpenalised fit keeps in place of its rows, and the covariance that follows from it."""
+"""The statistics that an unpenalised fit stores, so that its summary needs no training rows."""
 
 import math
 import reprlib
@@ -15,7 +15,7 @@ from tflogreg.solvers import information
 from tflogreg.solvers.profiles import Profile
 
 MAX_COEFFICIENTS = 2000
-"""Beyond this, the information matrix would cost every unpenalised fit more than the fit does."""
+"""With more coefficients, the information matrix would take longer to compute than the fit."""
 
 _BLOCK_ROWS = 4096
 _WEIGHTINGS = ("frequency", "sampling")
@@ -32,9 +32,9 @@ class Evidence:
         coefficients: A row for each class but the reference, and a column for each of `terms`.
         num_observations: The sum of the sample weights.
         degrees_of_freedom: The number of coefficients that the null model lacks.
-        saturated_log_likelihood: That of a model that fits each row exactly: 0 without trials.
+        saturated_log_likelihood: The log-likelihood of a perfect fit, which is 0 without trials.
         num_rows: The number of rows of positive weight, which a pickle of version 0.1 lacks.
-        has_whole_weights: Whether the weights can be taken for frequencies without being told to.
+        has_whole_weights: Whether the weights are whole numbers, and so frequencies by default.
         profiles: Each coefficient's profile, for Firth's fit.
         penalized_statistic: The penalised likelihood-ratio statistic of Firth's fit.
     """
@@ -104,7 +104,7 @@ class Evidence:
         return sums.covariance(sums.outer_products if robust or is_sample else None)
 
     def size(self, is_sample: bool) -> float:
-        """The number of observations. A sampling weight doesn't make one row into several."""
+        """The number of observations: the rows for sampling weights, else the weights' sum."""
         return self.num_rows if is_sample and self.num_rows else self.num_observations
 
 
@@ -127,7 +127,7 @@ def collinearity_message(names: list[str], features: tuple[int, ...]) -> str:
 def gather(
     data: TrainingData, link: families.Link, names: list[str], fit: solvers.Fit
 ) -> Evidence | str:
-    """The evidence in a converged binary or multinomial fit, or why there is none."""
+    """The `Evidence` of a converged binary or multinomial fit, or the reason why it has none."""
     num_classes, width = len(data.classes), len(names) + data.intercept
     if (count := (num_classes - 1) * width) > MAX_COEFFICIENTS:
         return f"It has {count} coefficients, and the limit is {MAX_COEFFICIENTS}. Use fewer."
@@ -190,7 +190,10 @@ def _null_log_likelihood(
     weights: np.ndarray,
     constant: bool,
 ) -> float:
-    """That of the model with only the offset and, if the fit has a constant, an intercept."""
+    """The log-likelihood of the null model, which has the offset and, if `constant`, an intercept.
+
+    Without an offset, its fitted probabilities are the classes' shares of the weight.
+    """
     if constant and data.offset is None:
         if data.trials is None:
             counts = np.bincount(labels, weights)
@@ -208,7 +211,7 @@ def _null_log_likelihood(
 def _best_intercept(
     family: families.Family, labels: np.ndarray, weights: np.ndarray, scores: np.ndarray
 ) -> float:
-    """The root of the loss's slope, which rises with the intercept."""
+    """The intercept that minimises the loss, found as the root of its increasing derivative."""
 
     def slope(intercept: float) -> float:
         return float(np.arcsinh(weights @ family.gradient(labels, scores + intercept)[:, 0]))

@@ -9,18 +9,16 @@ import numpy as np
 from tflogreg import families, solvers
 from tflogreg.estimators.training import TrainingData
 
-# The intercept of a score that has rows on one side only. A logit of -40 is a probability below
-# float64's rounding, and unlike -inf it leaves every metric defined.
-_CERTAIN = 40.0
+# This is the intercept of a score whose rows are all positive or all negative. A logit of -40 gives
+# a probability below float64's epsilon, but unlike -inf it leaves every metric defined.
+_EXTREME_INTERCEPT = 40.0
 
 
 def design(data: TrainingData, dtype: str | None) -> solvers.Design:
-    """The solver's form of ungrouped rows."""
-    x, names, options = data.x, data.names, {}
-    if not x.shape[1]:  # A formula such as "y ~ 1". A column of zeros changes no score.
+    """The solver's `Design` for rows that have one outcome each."""
+    x, names = data.x, data.names
+    if not x.shape[1]:  # "y ~ 1" has no features, so the solver gets a column of zeros.
         x, names = np.zeros((x.shape[0], 1)), None
-    if data.offset is not None:
-        options["offset"] = data.event_sign * data.offset
     labels = data.labels.astype(np.float64) if data.labels.ndim == 2 else data.labels
     return solvers.Design.from_arrays(
         x,
@@ -29,7 +27,7 @@ def design(data: TrainingData, dtype: str | None) -> solvers.Design:
         intercept=data.intercept,
         dtype=dtype,
         feature_names=names,
-        **options,
+        offset=None if data.offset is None else data.event_sign * data.offset,
     )
 
 
@@ -66,13 +64,13 @@ def _fit_present(
     dtype: str | None,
     limits: dict[str, Any],
 ) -> Iterator[solvers.Fit]:
-    """Fits the scores that have rows on both sides, and makes the others constant."""
-    # The sign of a row's gradient at 0 says on which side of each score its label is.
+    """Fits the scores that have both positive and negative rows, and makes the others constant."""
+    # At scores of 0, a row's gradient is negative for the scores in which it is a positive example.
     labels = data.labels[data.sample_weight > 0] if family.multilabel else np.flatnonzero(present)
     gradients = family.gradient(labels, np.zeros((len(labels), family.num_scores)))
     has_positive, has_negative = (gradients < 0).any(0), (gradients > 0).any(0)
     is_fitted = has_positive & has_negative
-    constants = _CERTAIN * (1.0 * has_positive - has_negative)
+    constants = _EXTREME_INTERCEPT * (1.0 * has_positive - has_negative)
     if is_fitted.any():
         count = int(present.sum())
         if family.multilabel:
@@ -86,7 +84,7 @@ def _fit_present(
             data = dataclasses.replace(data, labels=positions[data.labels], class_weight=factors)
         fits: Any = fit_path(data, family, penalties, dtype, **limits)
     else:
-        kind = dtype or (np.float32 if data.x.dtype == np.float32 else np.float64)
+        kind = dtype or data.default_dtype
         solution = solvers.Solution(True, 0.0, 0, "Every row has the same outcome.")
         nothing = solvers.Fit(np.zeros((data.x.shape[1], 0), kind), np.zeros(0, kind), solution)
         fits = [nothing] * len(penalties)

@@ -124,8 +124,12 @@ class FormulaCoding:
         return x if is_worth_sparse(x.shape[1], x.nnz / x.shape[0]) else x.toarray()
 
     def _unstable_feature(self, terms: Any, columns: Sequence[Column], x: Any) -> str | None:
-        """Finds a term such as `I(x - x.mean())`, which has other values on a few rows alone."""
-        # A row near a column's upper quartile is none of its mean, median, minimum and maximum.
+        """The name of a feature that depends on other rows, as `I(x - x.mean())` does, or `None`.
+
+        Such a feature changes when a few of the rows are coded on their own.
+        """
+        # Use the row at each column's upper quartile. A row at the mean, median, minimum or maximum
+        # could keep its value by coincidence.
         rows = np.arange(min(x.shape[0], 3))
         if self.numeric:
             rank, numeric = 3 * x.shape[0] // 4, (c for c in columns if c.name in self.numeric)

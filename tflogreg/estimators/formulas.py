@@ -16,7 +16,7 @@ from formulaic.parser.types import Term
 
 from tflogreg.estimators.tables import Column, Table, read_column, unknown_column
 
-# What users of R write, and what to write here.
+# The advice for each of R's functions that a formula here doesn't have.
 _R_FUNCTIONS = {
     "offset": "Pass it to `fit` as `offset`.",
     "cbind": "Put the successes on the left, and pass the totals to `fit` as `trials`.",
@@ -66,12 +66,12 @@ class Formula:
 
     @contextmanager
     def errors(self) -> Iterator[None]:
-        """Reports formulaic's errors as `ValueError`. The callers find NaN and infinities."""
+        """Reports formulaic's errors as `ValueError`. Callers check for NaN and infinity later."""
         try:
             with np.errstate(all="ignore"):
                 yield
         except (FormulaicError, SyntaxError) as error:
-            # A syntax error goes on to show the formula in a terminal's colours.
+            # The later lines repeat the formula with a terminal's colour codes.
             reason = str(error).split("\n")[0]
             if isinstance(error, SyntaxError):
                 reason = (
@@ -157,7 +157,7 @@ def _categorical(data: Any, *args: Any, levels: Any = None, _state: Any = None, 
 def evaluate(terms: Any, columns: Sequence[Column], num_rows: int, state: Any, output: str) -> Any:
     """formulaic's matrix for these terms. It adds what the transforms learn to `state`."""
 
-    def widened(values: Any) -> Any:  # So that a power of small integers can't overflow.
+    def widened(values: Any) -> Any:  # A power of a narrow integer type could overflow.
         wide = {"i": np.int64, "u": np.int64, "f": np.float64}.get(values.dtype.kind)
         return values.astype(wide, copy=False) if wide else values
 

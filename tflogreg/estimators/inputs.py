@@ -12,7 +12,7 @@ from tflogreg.estimators.tables import Column, Table
 
 
 class Inputs(NamedTuple):
-    """The features of the rows that have no missing value, which only a formula's fit allows.
+    """The features of the complete rows. Only a fit with a formula accepts incomplete ones.
 
     Attributes:
         x: The features, dense or CSR. Those of an array aren't yet checked for NaN.
@@ -110,7 +110,7 @@ def _coded(
 def _read_offset(
     estimator: Any, features: training.Features, offset: Any, table: Table | None, num_rows: int
 ) -> list[Column]:
-    """A list of the offset's column, which is empty if there is no offset."""
+    """The offset's column in a list of one, or an empty list if there is no offset."""
     if offset is None:
         if "offset" not in features.given:
             return []

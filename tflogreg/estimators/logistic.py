@@ -9,8 +9,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from tflogreg import families, solvers
-from tflogreg.estimators import bias_reduction, effects, evidence, training
-from tflogreg.estimators.base import Iterative, Probabilistic, penalty_of
+from tflogreg.estimators import bias_reduction, delta_method, evidence, training
+from tflogreg.estimators.base import Iterative, Probabilistic, checked_penalty
 from tflogreg.estimators.coding import Variable, check_finite
 from tflogreg.estimators.inputs import Inputs
 from tflogreg.estimators.summary import Summary, summarize
@@ -27,7 +27,7 @@ class Logistic(Iterative, Probabilistic):
 
     def _family(self, data: TrainingData) -> families.Family:
         multilabel = data.labels.ndim == 2
-        # Multi-label is one-vs-rest already.
+        # Each label already has its own binary score, so "ovr" changes nothing for multi-label.
         multiclass = "multinomial" if multilabel and self.multiclass == "ovr" else self.multiclass
         family = families.logistic_family(len(data.classes), self.link, multiclass, multilabel)
         # The score is that of the second sorted class, but the link must be that of the event.
@@ -71,7 +71,7 @@ class LogisticRegression(Logistic):
     x0         0.594084  0.432242
     """
 
-    firth = False  # A pickle of version 0.1 doesn't hold it.
+    firth = False  # This is the default for pickles of version 0.1, which lack it.
 
     def __init__(
         self,
@@ -174,7 +174,7 @@ class LogisticRegression(Logistic):
         if not shares.any():
             raise ValueError("`X` must have a row of positive weight without missing values.")
         variables, coding = self._variables(rows), self._features.coding
-        return effects.marginal_effects(
+        return delta_method.marginal_effects(
             found, covariance, rows, shares, variables, coding, quantile
         )
 
@@ -199,14 +199,14 @@ class LogisticRegression(Logistic):
                 f"Received: a fit with {len(found.classes)} classes"
             )
         covariance = found.covariance(robust, weights)
-        return effects.intervals(found, covariance, self._finite_inputs(X, offset), quantile)
+        return delta_method.intervals(found, covariance, self._finite_inputs(X, offset), quantile)
 
     def _fit(self, data: TrainingData) -> None:
-        family, penalty = self._family(data), penalty_of(self.l1, self.l2)
+        family, penalty = self._family(data), checked_penalty(self.l1, self.l2)
         if self.firth:
             self._check_firth(data, penalty)
             fit, found = bias_reduction.fit(data, self._names(), self.max_iter)
-            dtype = self._dtype() or (np.float32 if data.x.dtype == np.float32 else np.float64)
+            dtype = self._dtype() or data.default_dtype
             fit = fit._replace(kernel=fit.kernel.astype(dtype), bias=fit.bias.astype(dtype))
         else:
             fit, found = _with_firth_advice(self._solve(data, family, penalty), family), None
@@ -285,7 +285,7 @@ class LogisticRegression(Logistic):
 
 
 def _with_firth_advice(fit: solvers.Fit, family: families.Family) -> solvers.Fit:
-    """Adds to a message about separation the remedy that keeps the standard errors."""
+    """Suggests `firth=True` in the message of a fit that failed because of separation."""
     solution = fit.solution
     if solution.converged or "separation" not in solution.message or family.multilabel:
         return fit

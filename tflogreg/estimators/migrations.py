@@ -12,8 +12,8 @@ from tflogreg.estimators import evidence
 from tflogreg.solvers import information
 
 
-class Evidence:
-    """The evidence of version 0.1, which named its link. It loads as today's."""
+class OldEvidence:
+    """Loads version 0.1's `Evidence`, which stored its link by name, as the current class."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, link=families.LINKS[state["link"]]())
@@ -25,5 +25,5 @@ def _provide(name: str, **classes: type) -> None:
     vars(module).update(classes)
 
 
-_provide("tflogreg.estimators.inference", Evidence=Evidence)
+_provide("tflogreg.estimators.inference", Evidence=OldEvidence)
 _provide("tflogreg.solvers.inference", Information=information.Information)

@@ -14,7 +14,7 @@ from tflogreg.estimators.coding import check_complete
 from tflogreg.estimators.tables import Column, abridged
 
 
-class Outcome(NamedTuple):
+class EncodedOutcome(NamedTuple):
     """The fields of `TrainingData` that come from `y`."""
 
     labels: np.ndarray
@@ -26,15 +26,15 @@ class Outcome(NamedTuple):
 
 def read(
     estimator: Any, y: Column, weights: np.ndarray, trials: np.ndarray | None, class_weight: Any
-) -> Outcome:
-    """The outcome. A class whose rows all have weight 0 is as absent as they are."""
+) -> EncodedOutcome:
+    """The encoded outcome. A class is left out if all its rows have weight 0."""
     if not weights.any():
         raise no_weight()
     if y.values.ndim == 2:
         if y.values.shape[1] != 1:
             _check_multilabel(estimator, y.values, trials, class_weight)
             count = y.values.shape[1]
-            return Outcome(y.values, np.arange(count), list(range(count)), weights, None)
+            return EncodedOutcome(y.values, np.arange(count), list(range(count)), weights, None)
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Pass `y.ravel()`.",
             DataConversionWarning,
@@ -49,7 +49,7 @@ def read(
         factors = _class_factors(class_weight, classes)
         is_present = totals * (factors if isinstance(factors, np.ndarray) else 1) > 0
         _check_two_classes(classes[is_present])
-        return Outcome(labels, classes, [0, 1], weights, factors)
+        return EncodedOutcome(labels, classes, [0, 1], weights, factors)
     classes, labels = _classes(y)
     is_present = np.bincount(labels, weights, len(classes)) > 0
     factors = _class_factors(class_weight, classes[is_present])
@@ -62,7 +62,7 @@ def read(
     order = list(range(len(classes)))
     if y.kind == "category":
         order = np.argsort(y.values.categories.get_indexer(classes)).tolist()
-    return Outcome(labels, classes, order, weights, factors)
+    return EncodedOutcome(labels, classes, order, weights, factors)
 
 
 def successes(y: Column, trials: np.ndarray) -> np.ndarray:
@@ -79,6 +79,19 @@ def successes(y: Column, trials: np.ndarray) -> np.ndarray:
             f"Received: {counts[row]:g} successes in {trials[row]:g} trials"
         )
     return counts.round()
+
+
+def ungroup(
+    successes: np.ndarray, trials: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Splits each row of counts into a row of failures and a row of successes.
+
+    It returns each new row's position among the old ones, its label of 0 or 1, and its weight.
+    Rows of weight 0 are left out.
+    """
+    counts = weights * np.array([trials - successes, successes])
+    labels, rows = np.nonzero(counts)
+    return rows, labels, counts[labels, rows]
 
 
 def _classes(y: Column) -> tuple[np.ndarray, np.ndarray]:
@@ -163,5 +176,5 @@ def no_outcome() -> ValueError:
 
 
 def no_weight() -> ValueError:
-    """The error for rows that all count for nothing."""
+    """The error for data in which no row has a positive weight."""
     return ValueError("There is nothing to fit: every row's `sample_weight` or `trials` is zero.")

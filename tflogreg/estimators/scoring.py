@@ -13,7 +13,7 @@ from tflogreg.estimators import outcomes, training
 from tflogreg.estimators.coding import check_complete
 from tflogreg.estimators.inputs import Inputs
 
-# scikit-learn's log loss counts no probability as less than float64's rounding.
+# scikit-learn's log loss clips probabilities at float64's epsilon, so this one does too.
 _LARGEST_LOSS = -np.log(np.finfo(np.float64).eps)
 _BATCH_SCORES = 2**18
 
@@ -62,9 +62,8 @@ def read(estimator: Any, X: Any, y: Any, sample_weight: Any, offset: Any, trials
         return HeldOut(rows, y[:, 0] if y.shape[1:] == (1,) else y, weights)
     totals = training.checked_numbers("trials", per_row["trials"], 0.0)
     successes = outcomes.successes(per_row["y"], totals)
-    counts = weights * np.array([totals - successes, successes])
-    labels, kept = np.nonzero(counts)
-    return HeldOut(_take(rows, kept), estimator.classes_[labels], counts[labels, kept])
+    kept, labels, weights = outcomes.ungroup(successes, totals, weights)
+    return HeldOut(_take(rows, kept), estimator.classes_[labels], weights)
 
 
 def _take(rows: Inputs, kept: np.ndarray) -> Inputs:
@@ -106,7 +105,7 @@ def _brier_scores(family: families.Family, labels: np.ndarray, scores: np.ndarra
 def _own_metric(scoring: Any, family: families.Family) -> Callable[..., np.ndarray] | None:
     """The function that scores each row, for the metrics that need no scikit-learn scorer.
 
-    These know all the classes whichever a fold has, and cost a tenth of a scorer's validation.
+    These also work on a fold that lacks a class, and take a tenth of the time of a scorer's checks.
     """
     metrics = {None: _log_likelihoods, "accuracy": _accuracies}
     if family.has_probabilities and not family.multilabel:
@@ -135,7 +134,7 @@ def score_fits(
         candidate = copy.copy(estimator)
         vars(candidate).pop("feature_names_in_", None)
         candidate._features, candidate.n_features_in_ = training.Features(), x.shape[1]
-        candidate.scoring = None  # So that a scorer that calls `score` gets the accuracy.
+        candidate.scoring = None  # A scorer that calls `score` must get the accuracy.
         scorer, results = check_scoring(candidate, estimator.scoring), []
         for kernel, fit in zip(kernels, fits, strict=True):
             candidate._keep(family, solvers.Penalty(), kernel, fit.bias)
@@ -162,7 +161,7 @@ def _call_scorer(
     except ValueError:
         if labels.ndim == 2 or len(np.unique(labels)) == len(candidate.classes_):
             raise
-    # Metrics of probabilities take the classes from `y`, so it gets a row of weight 0 for each.
+    # Metrics of probabilities infer the classes from `y`, so add a row of weight 0 for each class.
     count = len(candidate.classes_)
     padded = np.append(np.arange(len(y)), np.zeros(count, int))
     y, weights = np.append(y, candidate.classes_), np.append(weights, np.zeros(count))

@@ -28,9 +28,9 @@ class Summary:
         robust: Whether the errors are sandwich errors.
         confidence: The level of the intervals.
         num_observations: The number of rows, each counted as often as its frequency weight says.
-        log_likelihood: That of the fit. Sampling weights are scaled to a mean of 1 for it.
-        null_log_likelihood: That of the same model without features.
-        saturated_log_likelihood: That of a model that fits each row exactly.
+        log_likelihood: The fit's log-likelihood, with any sampling weights scaled to a mean of 1.
+        null_log_likelihood: The log-likelihood of the same model without features.
+        saturated_log_likelihood: The log-likelihood of a model that fits each row exactly.
         lr_df: The degrees of freedom of the likelihood-ratio test against the null model.
         weights: "frequency" or "sampling", or `None` if the rows had no weights.
         num_trials: The total of `trials`, if the fit had them.
@@ -73,8 +73,8 @@ class Summary:
     @property
     def bic(self) -> float:
         """The Bayesian information criterion. It is NaN with sampling weights."""
-        price = math.log(self.num_observations) * len(self.table)
-        return self._if_likelihood(-2 * self.log_likelihood + price)
+        penalty = math.log(self.num_observations) * len(self.table)
+        return self._if_likelihood(-2 * self.log_likelihood + penalty)
 
     @property
     def pseudo_r2(self) -> float:
@@ -94,7 +94,7 @@ class Summary:
         return float(special.chdtrc(self.lr_df, self.lr_statistic)) if self.lr_df else math.nan
 
     def _if_likelihood(self, value: float) -> float:
-        """A sum under sampling weights is no likelihood, so its criteria and tests don't hold."""
+        """`value`, or NaN under sampling weights, whose weighted loss is not a likelihood."""
         return math.nan if self.weights == "sampling" else value
 
     def __repr__(self) -> str:
@@ -260,5 +260,5 @@ def _p_value(p: float) -> str:
 
 
 def _printable(name: Any) -> str:
-    """A name in which control characters can't act on a terminal."""
+    """The name, with any control characters escaped so that a terminal doesn't act on them."""
     return str(name) if str(name).isprintable() else repr(name)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tflogreg import families
-from tflogreg.estimators.base import Iterative, penalty_of
+from tflogreg.estimators.base import Iterative, checked_penalty
 from tflogreg.estimators.training import TrainingData
 from tflogreg.families.hinge import NO_PROBABILITIES
 
@@ -49,7 +49,7 @@ class LinearSVM(Iterative):
 
     def _fit(self, data: TrainingData) -> None:
         family = families.svm_family(len(self.classes_), self.loss, self.multiclass)
-        penalty = penalty_of(self.l1, self.l2)
+        penalty = checked_penalty(self.l1, self.l2)
         self._keep_fit(family, penalty, self._solve(data, family, penalty))
 
     @property

@@ -15,7 +15,7 @@ _DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATE_OBJECTS = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
 
-# Text is taken for an identifier if it has this many levels, and this many for each row.
+# Text is taken for an identifier if it has at least this many levels, and this many levels per row.
 _IDENTIFIER_LEVELS, _IDENTIFIER_SHARE = 10, 0.75
 
 
@@ -40,7 +40,8 @@ class Column(NamedTuple):
         if rows is None:
             return self
         values = self.values[rows]
-        # Whole numbers and booleans with gaps are objects, until the gaps are gone.
+        # Integers and booleans with missing values are held as objects. These rows may have none
+        # missing, and then get their own dtype back.
         is_object = self.kind == "number" and values.dtype == object
         return self._replace(values=_numbers(values) if is_object else values)
 
@@ -72,7 +73,7 @@ class Column(NamedTuple):
             return read_column(self.name, np.asarray(self.values)).numbers()
         if self.missing().all():
             return np.full(len(self.values), np.nan)
-        if self.kind != "other":  # These errors say more.
+        if self.kind != "other":  # `check_feature` has more specific errors than the one below.
             self.check_feature(may_be_identifier=False)
         examples = self.levels() if self.has_levels else self.values[:3].tolist()
         raise ValueError(
@@ -142,7 +143,7 @@ class Table:
 
     @classmethod
     def of(cls, x: Any) -> "Table | None":
-        """The table that `x` is, or `None` for an array or anything else."""
+        """`x` as a `Table`, or `None` if it is an array or anything else."""
         if isinstance(x, np.ndarray | list) or sparse.issparse(x):
             return None
         if nw.dependencies.is_polars_lazyframe(x):
@@ -240,14 +241,18 @@ def _to_pandas(native: Any) -> pd.Series:
     if series.dtype == nw.Enum or series.dtype == nw.Categorical:
         levels = series.cat.get_categories().to_list() if series.dtype == nw.Enum else None
         return pd.Series(pd.Categorical(series.cast(nw.String).to_numpy(), levels))
-    # NumPy would turn whole numbers with a gap into floats.
+    # NumPy would turn integers with a missing value into floats.
     if not (series.dtype.is_nested() or (series.dtype.is_integer() and series.null_count())):
         return pd.Series(series.to_numpy())
     return pd.Series(series.to_list(), dtype=object)
 
 
 def _numbers(objects: np.ndarray) -> np.ndarray:
-    """Numbers in a dtype of their own, unless that would turn whole ones or booleans to floats."""
+    """Converts objects to a numeric dtype. Integers or booleans with missing values stay objects.
+
+    The only numeric dtype for those is float, which would change their values or their levels'
+    names.
+    """
     inferred = pd.api.types.infer_dtype(objects)
     if inferred not in ("integer", "boolean"):
         return _floats(objects)
@@ -273,7 +278,7 @@ def _date_error(name: Hashable, example: Any, other_fix: str = "") -> ValueError
 
 
 def unknown_column(name: Hashable, names: Sequence[Any], needed_by: str) -> ValueError:
-    """The error for a name that is no column's."""
+    """The error for a column name that the table doesn't have."""
     by_lower_case = {str(other).lower(): other for other in names}
     close = difflib.get_close_matches(str(name).lower(), by_lower_case, 1)
     hint = f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""

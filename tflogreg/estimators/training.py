@@ -74,6 +74,11 @@ class TrainingData:
         """-1 if the event is the first of two sorted classes, whose score is the negated one."""
         return -1 if self.order == [1, 0] else 1
 
+    @property
+    def default_dtype(self) -> str:
+        """The dtype of the coefficients, unless the estimator's `dtype` sets it."""
+        return "float32" if self.x.dtype == np.float32 else "float64"
+
     def take(self, rows: np.ndarray) -> "TrainingData":
         """Some of the rows."""
         present = {name: getattr(self, name) for name in _PER_ROW}
@@ -88,9 +93,7 @@ class TrainingData:
         """Each row of counts as a weighted row of failures and a weighted row of successes."""
         if self.trials is None:
             return self
-        counts = self.sample_weight * np.array([self.trials - self.labels, self.labels])
-        labels, rows = np.nonzero(counts)
-        weights = counts[labels, rows]
+        rows, labels, weights = outcomes.ungroup(self.labels, self.trials, self.sample_weight)
         return replace(self.take(rows), labels=labels, sample_weight=weights, trials=None)
 
     def weights(self) -> np.ndarray:
@@ -215,14 +218,14 @@ def _counted_rows(per_row: dict[str, Column], is_complete: np.ndarray) -> np.nda
 def _read_columns(
     table: Table, names: list[Any], per_row: dict[str, Column]
 ) -> tuple[Any, Coding | None, np.ndarray | None]:
-    """The features of a table without a formula, their coding, and the rows that they are of."""
+    """A table's features without a formula, their coding, and the positions of the rows used."""
     if not names:
         raise ValueError("`X` must have at least one column of features. Received: none")
     if (x := table.numbers(names)) is not None:
         return x, None, None
     columns = [table.column(name) for name in names]
     check_complete(columns, "Drop or fill those rows, or use a `formula`, which leaves them out.")
-    # A level that occurs only in rows of weight 0 is as absent as they are.
+    # A level that occurs only in rows of weight 0 gets no coefficient.
     has_levels = any(column.has_levels for column in columns)
     rows = _counted_rows(per_row, np.ones(table.num_rows, bool)) if has_levels else None
     columns = [column.take(rows) for column in columns]
@@ -235,7 +238,10 @@ def _read_columns(
 def _read_formula(
     estimator: Any, table: Table, named: dict[str, str], per_row: dict[str, Column]
 ) -> tuple[Any, Any, np.ndarray | None, int]:
-    """The features, their coding, their rows and the number left out. It adds `y` to `per_row`."""
+    """A formula's features and coding, the positions of the rows used, and the number incomplete.
+
+    If the formula has a left side, that is stored in `per_row` as `y`.
+    """
     from tflogreg.estimators import formula_coding, formulas  # These import formulaic.
 
     text = estimator.formula
@@ -271,7 +277,10 @@ def _read_formula(
 
 
 def _agreed(outcome: Column, y: Column | None) -> Column:
-    """The formula's outcome. Searches pass it as `y` too, and `cross_val_predict` as indices."""
+    """The formula's outcome, after a check that any `y` agrees with it.
+
+    scikit-learn's searches need `y` as well, and `cross_val_predict` passes it on as class indices.
+    """
     if y is not None:
         known = ~outcome.missing()
         ours, theirs = (np.asarray(column.take(known).values) for column in (outcome, y))

@@ -80,7 +80,7 @@ class Backbone:
         return keras.layers.Rescaling(255.0, dtype="float32")(x)
 
     def _fitted(self, x: keras.KerasTensor, notes: list[str]) -> keras.KerasTensor:
-        """Images with the backbone's size and channels. Arrays need this, as files are read so."""
+        """Gives images the backbone's size and channels. Those from files already have them."""
         assert self._image_shape is not None
         height, width, channels = self._image_shape
         if height and width and x.shape[1:3] != (height, width):

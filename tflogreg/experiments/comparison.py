@@ -21,7 +21,7 @@ from tflogreg.experiments import options, output, paths, saved, scores
 from tflogreg.experiments.features import Extraction, extract, scaled
 from tflogreg.experiments.reports import compare_report, compare_summary
 
-_HAVE_LIMITS = ("ovo", "lda")  # On the number of classes and on that of features.
+_HAVE_LIMITS = ("ovo", "lda")  # "ovo" limits the number of classes, and "lda" that of features.
 _COLUMNS = [
     *("model", "l2", "shrinkage", "val_accuracy", "test_accuracy", "seconds", "converged"),
     *("val_balanced_accuracy", "test_balanced_accuracy", "val_log_loss", "test_log_loss"),
@@ -63,7 +63,7 @@ def compare(
     data: datasets.Source,
     models: Sequence[str] | None = None,
     *,
-    features: options.Features = "pixels",
+    features: options.FeatureChoice = "pixels",
     image_size: ImageSize = None,
     seed: int = 0,
     out: output.Destination | None = None,
@@ -104,7 +104,7 @@ def compare(
     return result
 
 
-class _Contender:
+class _Candidate:
     """One model in a comparison. Call `choose`, then `finish`, and then `model`."""
 
     def __init__(self, name: str, num_classes: int) -> None:
@@ -138,10 +138,12 @@ class _Contender:
             "converged": self.fit.solution.converged,
         }
 
-    def model(self, data: datasets.Data, front: list[keras.Layer], dtype: str) -> keras.Model:
+    def model(
+        self, data: datasets.Data, preprocessing: list[keras.Layer], dtype: str
+    ) -> keras.Model:
         l2 = self.chosen.strength if self.path.parameter == "l2" else 0.0
         weights = [self.fit.kernel, self.fit.bias]
-        return saved.build_model(data, front, self.path.family, weights, dtype, l2=l2)
+        return saved.build_model(data, preprocessing, self.path.family, weights, dtype, l2=l2)
 
     def _row(self, step: paths.Step) -> dict[str, Any]:
         row = {"model": self.name, "l2": math.nan, "shrinkage": math.nan}
@@ -158,7 +160,7 @@ def _compare(
 ) -> tuple[Comparison, dict[str, np.ndarray]]:
     """The comparison, and each model's scores on the test rows."""
     data, y = extraction.data, extraction.data.y_train
-    front, x, x_test = scaled(extraction)
+    preprocessing, x, x_test = scaled(extraction)
     kept, held = datasets.stratified_split(y, VALIDATION_FRACTION, seed)
     weights = np.ones(len(x))
     weights[held] = 0
@@ -171,25 +173,28 @@ def _compare(
         # The models with limits go first, so that they refuse before time is spent on the others.
         for name in sorted(names, key=lambda name: name not in _HAVE_LIMITS):
             try:
-                contender = _Contender(name, data.num_classes)
-                contender.choose(design, x[held], y[held], bar)
-                chosen[name] = contender
+                candidate = _Candidate(name, data.num_classes)
+                candidate.choose(design, x[held], y[held], bar)
+                chosen[name] = candidate
             except (ValueError, MemoryError) as error:
                 if not (may_leave_out and name in _HAVE_LIMITS):
                     raise
                 notes.append(f"{options.MODEL_TITLES[name].capitalize()} is left out. {error}")
         del design  # Keep one copy of the features at a time.
         design = solvers.Design.from_arrays(x, y)
-        contenders = [chosen[name] for name in names if name in chosen]
-        rows = [contender.finish(design, x_test, data.y_test, bar) for contender in contenders]
+        candidates = [chosen[name] for name in names if name in chosen]
+        rows = [candidate.finish(design, x_test, data.y_test, bar) for candidate in candidates]
 
     table = pd.DataFrame(rows, columns=_COLUMNS)
     winner = scores.ranked_finalists(table, len(held))[0]
     table["winner"] = table["model"] == winner
     result = Comparison(
         table,
-        pd.DataFrame([row for contender in contenders for row in contender.path_rows]),
-        {contender.name: contender.model(data, front, x.dtype.name) for contender in contenders},
+        pd.DataFrame([row for candidate in candidates for row in candidate.path_rows]),
+        {
+            candidate.name: candidate.model(data, preprocessing, x.dtype.name)
+            for candidate in candidates
+        },
         data,
         time.perf_counter() - began - table["seconds"].sum(),
         winner,
@@ -198,7 +203,7 @@ def _compare(
         len(held),
         tuple(notes),
     )
-    return result, {contender.name: contender.test_scores for contender in contenders}
+    return result, {candidate.name: candidate.test_scores for candidate in candidates}
 
 
 def _save(

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from tflogreg import layers
 from tflogreg.datasets import Data, Source, memory
-from tflogreg.datasets.data import Rows
+from tflogreg.datasets.data import ArrayOrImages
 from tflogreg.datasets.sizing import ImageSize, Sizing, checked_size
 from tflogreg.datasets.sources import open_source
 from tflogreg.experiments import options, presets, saved
@@ -31,12 +31,16 @@ class Extraction:
     """A data set, the layers that turn its rows into features, and a data set of the features."""
 
     data: Data
-    front: list[keras.Layer]
+    preprocessing: list[keras.Layer]
     features: Data
 
 
 def extract(
-    source: Source, features: options.Features, image_size: ImageSize, seed: int, progress: bool
+    source: Source,
+    features: options.FeatureChoice,
+    image_size: ImageSize,
+    seed: int,
+    progress: bool,
 ) -> Extraction:
     """Open a data set and compute its features. For `"pixels"`, those are the rows themselves."""
     kind, size = options.feature_kind(features), checked_size(image_size)
@@ -73,21 +77,21 @@ def scaled(extraction: Extraction) -> tuple[list[keras.Layer], np.ndarray, np.nd
     else:
         scaling.append(layers.Standardize(dtype=dtype))
         scaling[1].adapt(data.x_train[:].reshape(len(data.y_train), -1))
-    if not extraction.front:
+    if not extraction.preprocessing:
         _require_memory(data, math.prod(data.input_shape), dtype)
 
     matrices = []
     for x in (data.x_train, data.x_test):
         # Computed features aren't needed again, so they are scaled in place.
-        can_reuse = extraction.front and x.dtype == dtype
+        can_reuse = extraction.preprocessing and x.dtype == dtype
         matrix = x[:] if can_reuse else np.empty((len(x), math.prod(x.shape[1:])), dtype)
         for rows in _slices(len(x), _rows_per_batch(x)):
             matrix[rows] = scaling[1](scaling[0](tf.constant(np.asarray(x[rows], dtype))))
         matrices.append(matrix)
-    return [*extraction.front, *scaling], matrices[0], matrices[1]
+    return [*extraction.preprocessing, *scaling], matrices[0], matrices[1]
 
 
-def precision_for(x: Rows) -> str:
+def precision_for(x: ArrayOrImages) -> str:
     """The dtype for `x`: float32, unless that would blur a column, as it does timestamps."""
     if not isinstance(x, np.ndarray) or np.can_cast(x.dtype, np.float32):
         return "float32"
@@ -139,7 +143,7 @@ def _require_memory(data: Data, width: int, dtype: str) -> None:
     )
 
 
-def _rows_per_batch(x: Rows) -> int:
+def _rows_per_batch(x: ArrayOrImages) -> int:
     return max(1, _VALUES_PER_BATCH // max(math.prod(x.shape[1:]), 4096))
 
 

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from tflogreg.experiments.inputs import is_array_file
+from tflogreg.experiments.input_files import is_array_file
 
 _SEPARATOR = re.compile(r"[;\t\r]")
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 
-Source = tuple[str, int | str]  # A file, and a row in it or else an empty string.
+RowOrigin = tuple[str, int | str]  # A file, and a row in it or else an empty string.
 
 
 class LabelTable:
@@ -26,7 +26,7 @@ class LabelTable:
         self._stream, self.count = stream, 0
         self._plain.writerow([*["file", "row"][self._columns], "class", "probability"])
 
-    def write(self, labels: Iterable[tuple[Source, str, str]]) -> None:
+    def write(self, labels: Iterable[tuple[RowOrigin, str, str]]) -> None:
         for (file, row), name, probability in labels:
             file, name = _as_text(file), _as_text(name)
             # In many countries, spreadsheets split unquoted fields at semicolons or tabs.

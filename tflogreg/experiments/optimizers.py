@@ -22,18 +22,18 @@ def get(optimizer: str | Optimizer) -> Optimizer:
 def copy_optimizer(optimizer: Optimizer, **changes: Any) -> Optimizer:
     """An optimizer with the same settings but for `changes`, and none of the training state."""
     state = vars(optimizer)
-    # A user's schedule need not have a config, so the config is taken from a twin without it.
-    twin = object.__new__(type(optimizer))
-    vars(twin).update(state)
+    # A user's schedule need not have a config, so the config comes from a shallow copy without it.
+    shallow = object.__new__(type(optimizer))
+    vars(shallow).update(state)
     if schedule := _schedule(optimizer):
-        vars(twin)[OPTIMIZER_RATE] = None
+        vars(shallow)[OPTIMIZER_RATE] = None
         changes = {"learning_rate": schedule} | changes
     try:
         if inner := state.get("inner_optimizer"):
-            vars(twin)["inner_optimizer"] = keras.optimizers.SGD()
-            settings = twin.get_config() | {"inner_optimizer": copy_optimizer(inner, **changes)}
+            vars(shallow)["inner_optimizer"] = keras.optimizers.SGD()
+            settings = shallow.get_config() | {"inner_optimizer": copy_optimizer(inner, **changes)}
             return type(optimizer)(**settings)
-        copy = type(optimizer).from_config(twin.get_config() | changes)
+        copy = type(optimizer).from_config(shallow.get_config() | changes)
     except TypeError as error:
         raise ValueError(
             f"The optimizer {optimizer.name!r} can't be copied from its config: {error}. "

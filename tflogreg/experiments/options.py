@@ -19,7 +19,7 @@ MODEL_TITLES = {
 }
 INSTALL_EXTRA = 'Install it with: pip install "tflogreg[pretrained]"'
 
-Features = str | os.PathLike[str]
+FeatureChoice = str | os.PathLike[str]
 
 # A handle such as hf://..., or a name such as resnet_50_imagenet.
 _PRESET = re.compile(r"\w+://.+|[a-z][a-z\d]*(_[a-z\d.]+)+")
@@ -39,7 +39,7 @@ def checked_models(models: Sequence[str] | None) -> list[str]:
     return names
 
 
-def feature_kind(features: Features) -> str:
+def feature_kind(features: FeatureChoice) -> str:
     """Whether `features` means `"pixels"`, `"patches"`, a .keras `"file"` or a `"preset"`."""
     text = os.fspath(features) if isinstance(features, str | os.PathLike) else ""
     path = Path(text).expanduser()

@@ -51,7 +51,7 @@ class PenaltyPath:
     def walk(self, design: solvers.Design, x: np.ndarray, y: np.ndarray) -> Iterator[Step]:
         """Weaken the regularisation until the loss on the held-out `x` and `y` stops falling."""
         fits = self._fits(design, self.strengths, _PATH_TOLERANCE)
-        first, lowest, idle = math.nan, math.inf, 0
+        first, lowest, steps_without_gain = math.nan, math.inf, 0
         for strength, fit in zip(self.strengths, fits, strict=True):
             scores = linear_scores(fit, x)
             measures = measure(self.family, scores, y)
@@ -62,9 +62,9 @@ class PenaltyPath:
             # Under the strongest penalties, the loss may not have begun to move.
             has_moved = abs(first - loss) > _NEGLIGIBLE_GAIN * first
             has_improved = lowest - loss > _NEGLIGIBLE_GAIN * abs(first - loss)
-            idle = idle + 1 if has_moved and not has_improved else 0
+            steps_without_gain = steps_without_gain + 1 if has_moved and not has_improved else 0
             lowest = min(lowest, loss)
-            if idle == _PATIENCE or loss <= _NEGLIGIBLE_LOSS * first:
+            if steps_without_gain == _PATIENCE or loss <= _NEGLIGIBLE_LOSS * first:
                 return
 
     def refit(self, design: solvers.Design, step: Step) -> solvers.Fit:

@@ -18,8 +18,8 @@ from tflogreg.datasets.data import image_shape_of
 from tflogreg.datasets.image_set import decode_each
 from tflogreg.datasets.images import UnreadableImage
 from tflogreg.experiments import output, saved
-from tflogreg.experiments.inputs import Location, is_array_file, list_inputs
-from tflogreg.experiments.label_table import LabelTable, Source
+from tflogreg.experiments.input_files import Location, is_array_file, list_inputs
+from tflogreg.experiments.label_table import LabelTable, RowOrigin
 
 _VALUES_PER_BATCH = 2**21
 _MOST_ROWS_PER_BATCH = 4096
@@ -102,7 +102,7 @@ class _Labeller:
                 f"can't read image files. Give it an .npy file with rows of shape {self._shape}."
             )
 
-    def batches(self) -> Iterator[tuple[list[Source], np.ndarray]]:
+    def batches(self) -> Iterator[tuple[list[RowOrigin], np.ndarray]]:
         for is_array, group in itertools.groupby(self._files, is_array_file):
             files = list(group)
             if is_array:
@@ -115,7 +115,9 @@ class _Labeller:
                 for start in range(0, len(files), self._batch_size):
                     yield self._image_batch(files[start : start + self._batch_size])
 
-    def label(self, sources: list[Source], rows: np.ndarray) -> Iterator[tuple[Source, str, str]]:
+    def label(
+        self, sources: list[RowOrigin], rows: np.ndarray
+    ) -> Iterator[tuple[RowOrigin, str, str]]:
         """Each source with its class and that class's probability."""
         if not sources:
             return
@@ -134,9 +136,9 @@ class _Labeller:
                 name = source[0] if source[1] == "" else f"{source[0]}, row {source[1]}"
                 self.unreadable[name] = "it has missing, infinite or overflowing values"
 
-    def _image_batch(self, files: list[str]) -> tuple[list[Source], np.ndarray]:
+    def _image_batch(self, files: list[str]) -> tuple[list[RowOrigin], np.ndarray]:
         assert self._opened.image_format is not None
-        sources: list[Source] = []
+        sources: list[RowOrigin] = []
         rows = []
         for file, image in zip(files, decode_each(files, self._opened.image_format), strict=True):
             if isinstance(image, UnreadableImage):
@@ -146,7 +148,7 @@ class _Labeller:
                 rows.append(image)
         return sources, np.array(rows)
 
-    def _array_batches(self, file: str) -> Iterator[tuple[list[Source], np.ndarray]]:
+    def _array_batches(self, file: str) -> Iterator[tuple[list[RowOrigin], np.ndarray]]:
         with npz.rows_to_label(Path(file)) as array:
             if array.dtype.kind not in "biuf" or not array.shape:
                 raise ValueError(f"it must hold rows of numbers, but its dtype is {array.dtype}")

@@ -38,13 +38,13 @@ class SavedModel:
 
 def build_model(
     data: Data,
-    front: Sequence[keras.Layer],
+    preprocessing: Sequence[keras.Layer],
     family: Family,
     weights: Sequence[np.ndarray],
     dtype: str,
     **factory_options: Any,
 ) -> keras.Model:
-    """A compiled model that takes `data`'s raw rows through the layers `front` to a fitted head."""
+    """A compiled model that takes `data`'s raw rows through `preprocessing` to a fitted head."""
     image_format = data.image_format
     if image_format is None and data.image_shape and data.has_byte_images:
         height, width, channels = data.image_shape
@@ -52,7 +52,9 @@ def build_model(
     metadata = layers.Metadata(
         data.class_names, dataclasses.asdict(image_format) if image_format else None, dtype=dtype
     )
-    backbone = keras.Sequential([keras.Input(data.input_shape, dtype=dtype), *front, metadata])
+    backbone = keras.Sequential(
+        [keras.Input(data.input_shape, dtype=dtype), *preprocessing, metadata]
+    )
     model = models.linear_classifier(
         data.input_shape, family, backbone=backbone, dtype=dtype, **factory_options
     )

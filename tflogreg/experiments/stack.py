@@ -68,7 +68,7 @@ class Stack:
         ).get_concrete_function(x, y, self._settings, batches, tf.TensorSpec((), tf.int32))
 
     def reset(self, kernel: np.ndarray, runs: Sequence[tuple[float, float, float]]) -> None:
-        """Start each (factor, l1, l2) from a Dense `kernel`, no bias and a fresh optimizer."""
+        """Starts each run, a (factor, l1, l2), from `kernel`, a zero bias and a new optimizer."""
         self._kernel.assign(self._oriented(np.tile(kernel.T, (self._size, 1))))
         self._bias.assign(tf.zeros(self._bias.shape))
         padded = np.resize(np.array(runs, np.float32), (self._size, 3))

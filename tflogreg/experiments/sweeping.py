@@ -13,9 +13,9 @@ from tflogreg.datasets.splits import VALIDATION_FRACTION
 from tflogreg.experiments import logs, options, output, saved
 from tflogreg.experiments.features import extract
 from tflogreg.experiments.grid import FEATURE_NORMALIZATIONS, Grid
+from tflogreg.experiments.grid_training import BestRun, train_grid
 from tflogreg.experiments.optimizers import saveable
 from tflogreg.experiments.reports import sweep_report
-from tflogreg.experiments.training import BestRun, train_grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ def sweep(
     data: datasets.Source,
     grid: Grid | None = None,
     *,
-    features: options.Features = "pixels",
+    features: options.FeatureChoice = "pixels",
     image_size: ImageSize = None,
     out: output.Destination | None = None,
     overwrite: bool = False,
@@ -72,25 +72,25 @@ def sweep(
     with output.result_folder(out, names, overwrite) as folder:
         extraction = extract(data, features, image_size, grid.seed, progress)
         table, best = train_grid(extraction.features, grid, progress)
-        model = _model(extraction.data, extraction.front, table, best)
+        model = _model(extraction.data, extraction.preprocessing, table, best)
         result = SweepResult(table, model, extraction.data)
         if folder is not None:
             # The report's predictions come from the features, which aren't computed a second time.
             on_features = (
-                _model(extraction.features, [], table, best) if extraction.front else model
+                _model(extraction.features, [], table, best) if extraction.preprocessing else model
             )
-            name = os.fspath(features) if extraction.front else "pixels"
+            name = os.fspath(features) if extraction.preprocessing else "pixels"
             page = sweep_report.render(table, on_features, extraction.features, name)
             _save(result, page, folder, grid=grid.get_config(), features=name)
     return result
 
 
 def _model(
-    data: datasets.Data, front: list[keras.Layer], table: pd.DataFrame, best: BestRun
+    data: datasets.Data, preprocessing: list[keras.Layer], table: pd.DataFrame, best: BestRun
 ) -> keras.Model:
     return saved.build_model(
         data,
-        [*front, *best.front],
+        [*preprocessing, *best.preprocessing],
         families.logistic_family(data.num_classes),
         best.weights,
         best.dtype,

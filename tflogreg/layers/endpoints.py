@@ -33,15 +33,17 @@ class _Endpoint(keras.layers.Layer):
         dtype = compute_dtype(logits.dtype)
         if labels is not None:
             loss: Loss = self._loss(from_logits=True)
-            # The class would take a vector of binary logits for one sample, not for a batch.
-            is_vector = isinstance(loss, losses.BinaryCrossentropy) and logits.shape.rank == 1
-            scores = logits[:, None] if is_vector and internals.mask_of(logits) is None else logits
+            scores = self._as_samples(logits)
             value = loss.reduced(labels, scores, weights, _divisor(self.reduction), dtype)
             if self.reduction == "sum":
                 # Keras averages a layer's loss over the replicas.
                 value *= tf.distribute.get_strategy().num_replicas_in_sync
             self.add_loss(value)
         return self._activation(tf.cast(logits, dtype))
+
+    def _as_samples(self, logits: tf.Tensor) -> tf.Tensor:
+        """The logits in the shape that the loss class takes."""
+        return logits
 
     def compute_output_spec(self, logits: Any, labels: Any = None, weights: Any = None) -> Any:
         return keras.KerasTensor(logits.shape, compute_dtype(tf.as_dtype(logits.dtype)).name)
@@ -70,6 +72,12 @@ class SigmoidCrossEntropy(_Endpoint):
 
     _loss = losses.BinaryCrossentropy
     _activation = staticmethod(nn.sigmoid)
+
+    def _as_samples(self, logits: tf.Tensor) -> tf.Tensor:
+        # A vector here is a batch, which the loss class would average as one sample. If it has a
+        # mask, the class already counts each entry, and indexing would drop the mask.
+        is_plain_vector = logits.shape.rank == 1 and internals.mask_of(logits) is None
+        return logits[:, None] if is_plain_vector else logits
 
 
 @keras.saving.register_keras_serializable("tflogreg")

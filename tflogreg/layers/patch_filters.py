@@ -6,14 +6,17 @@ import tensorflow as tf
 NUM_PATCHES = 100_000
 
 _CLUSTERING_STEPS = 8
-_CONTRAST_FLOOR = 0.04  # Of the image's variance. Flatter patches are mostly noise, and stay small.
-_WHITENING_FLOOR = 0.3  # Likewise for directions in which the normalised patches hardly vary.
+# This share of the image's variance is added to a patch's, so that the noise in a flat patch isn't
+# amplified.
+_CONTRAST_FLOOR = 0.04
+# This does the same for directions in which the normalised patches hardly vary.
+_WHITENING_FLOOR = 0.3
 _BRIGHTNESS_KEPT = 0.1
 _THRESHOLD = 0.25  # In standard deviations of the responses.
 _RESPONSES_PER_CHUNK = 1 << 22  # Few enough to stay in the processor's cache.
 
 
-def _in_own_units(images: tf.Tensor) -> tf.Tensor:
+def _standardized(images: tf.Tensor) -> tf.Tensor:
     """Each image at mean 0 and variance 1. A blank one becomes exactly 0."""
     images = images - images[:, :1, :1, :1]
     mean, variance = tf.nn.moments(images, (1, 2, 3), keepdims=True)
@@ -32,7 +35,7 @@ def learn(
 
     They are the centres of spherical k-means on whitened patches, with the whitening folded in.
     """
-    images = _in_own_units(tf.constant(images, tf.float32)).numpy()
+    images = _standardized(tf.constant(images, tf.float32)).numpy()
     windows = np.lib.stride_tricks.sliding_window_view(images, (size, size), axis=(1, 2))
     chosen = windows[tuple(random.integers(n, size=NUM_PATCHES) for n in windows.shape[:3])]
     patches = _normalized(tf.constant(np.moveaxis(chosen, 1, -1).reshape(NUM_PATCHES, -1))).numpy()
@@ -62,7 +65,11 @@ def grid(shape: tuple[int, ...], size: int, regions: int) -> tuple[np.ndarray, n
 
 
 def features_per_region(num_filters: int) -> int:
-    """Each filter's response plus its mirror image's and, for an eighth of them, minus it."""
+    """The number of features in one region.
+
+    Each filter gives the sum of its response and its mirror image's. An eighth of the filters also
+    give the difference.
+    """
     return num_filters + -(-num_filters // 8)
 
 
@@ -90,7 +97,7 @@ def embed(
     bias = tf.tile(bias, [2])
 
     def pool(x: tf.Tensor) -> tf.Tensor:
-        x = _in_own_units(tf.cast(x, filters.dtype))
+        x = _standardized(tf.cast(x, filters.dtype))
         # Five times faster than `tf.image.extract_patches`.
         x = tf.concat([x[:, :, i : i + across] for i in range(size)], -1)
         x = tf.concat([x[:, i : i + down] for i in range(size)], -1)

@@ -71,7 +71,8 @@ class PatchFeatures(keras.layers.Layer):
         filters, bias = patch_filters.learn(sample, self.patch_size, self.num_filters, random)
         raw = self._embed(tf.constant(sample), [filters, bias, 0.0, 1.0]).numpy()
         mean, deviation = raw.mean((0, 1, 2)), raw.std((0, 1, 2))
-        # A difference takes the scale of its sum, and so stays the smaller of the two.
+        # A difference is scaled like the sum of the same two responses, so it stays smaller than
+        # the sum.
         deviation[self.num_filters :] = deviation[: len(deviation) - self.num_filters]
         if not self.built:
             self.build(sample.shape)

@@ -13,12 +13,13 @@ import numpy as np
 from tflogreg import families
 
 _MAX_STEPS = 500
-_LONGEST_STEP = 5.0  # The most that a step changes a score, beyond the largest score's size.
-_MAX_CONDITION = 1e7  # The curvature has this number's square, and must be inverted.
+_LONGEST_STEP = 5.0  # A step may change a score by this much plus the size of the largest score.
+# The information matrix, which is inverted, has the square of this condition number.
+_MAX_CONDITION = 1e7
 _TOLERANCE = 1e-20  # The predicted gain in log-likelihood at which a search ends.
 
 
-class Point(NamedTuple):
+class LikelihoodPoint(NamedTuple):
     """The penalised log-likelihood at `theta`, with what a step from there needs."""
 
     theta: np.ndarray
@@ -26,14 +27,14 @@ class Point(NamedTuple):
     gradient: np.ndarray
     curvatures: np.ndarray
     """Row weights whose Gram matrix bounds the negated Hessian from above."""
-    noise: float
+    rounding_error: float
     """A bound on the rounding error of the value."""
 
 
 class Maximum(NamedTuple):
     """Where a search ended."""
 
-    point: Point
+    point: LikelihoodPoint
     steps: int
     converged: bool
 
@@ -52,7 +53,7 @@ class Likelihood:
         triangle: Any = np.linalg.qr(x * np.sqrt(self._totals)[:, None], mode="r")
         self.to_design = np.linalg.inv(triangle)
         self._x = x @ self.to_design
-        # Starting with the offset's projection cancelled keeps the first scores near 0.
+        # The start cancels as much of the offset as it can, so that the first scores are near 0.
         self.start = -self.project(offset)
         self.log_determinant = float(np.log(np.abs(triangle.diagonal())).sum())
 
@@ -60,19 +61,19 @@ class Likelihood:
         """The parameters that come closest to giving these scores."""
         return (self._totals * scores) @ self._x
 
-    def at(self, theta: np.ndarray) -> Point:
+    def at(self, theta: np.ndarray) -> LikelihoodPoint:
         """The value and gradient. The value is -inf where the information rounds to singular."""
         x, scores = self._x, self._x @ theta + self._offset
         terms = families.Logit().terms(self._successes, self._failures, scores)
         scaled = x * np.sqrt(terms.curvature)[:, None]
         whitened, diagonal, condition = _orthonormalize(scaled)
         if not condition < _MAX_CONDITION:
-            return Point(theta, -math.inf, theta, scores, 0.0)
+            return LikelihoodPoint(theta, -math.inf, theta, scores, 0.0)
         leverages = np.einsum("ij,ij->i", whitened, whitened)
         value = np.log(diagonal).sum() - terms.value.sum()
         gradient = -(terms.gradient + 0.5 * leverages * np.tanh(0.5 * scores)) @ x
         curvatures = terms.curvature * (1 + leverages / self._totals)
-        return Point(theta, value, gradient, curvatures, 1e-13 * (abs(value) + condition))
+        return LikelihoodPoint(theta, value, gradient, curvatures, 1e-13 * (abs(value) + condition))
 
     def maximize(
         self,
@@ -96,17 +97,18 @@ class Likelihood:
             gain = point.gradient @ step
             if gain < tolerance * (1 + abs(point.value)):
                 return Maximum(point, steps, True)
-            # Where the information is nearly singular, a full step would go absurdly far.
-            reach = np.abs(self._x @ step).max() / (
+            # Where the information is nearly singular a full step is far too long, so it is
+            # shortened.
+            overshoot = np.abs(self._x @ step).max() / (
                 _LONGEST_STEP + np.abs(self._x @ point.theta).max()
             )
-            step, gain = step / max(reach, 1.0), gain / max(reach, 1.0)
+            step, gain = step / max(overshoot, 1.0), gain / max(overshoot, 1.0)
             for halvings in range(40):
                 trial = self.at(point.theta + step * 0.5**halvings)
-                if trial.value >= point.value + 1e-4 * gain * 0.5**halvings - point.noise:
+                if trial.value >= point.value + 1e-4 * gain * 0.5**halvings - point.rounding_error:
                     break
             else:
-                return Maximum(point, steps, gain < 1e3 * point.noise)
+                return Maximum(point, steps, gain < 1e3 * point.rounding_error)
             inverse = _updated(
                 inverse,
                 (trial.theta - point.theta) @ free,
@@ -115,7 +117,7 @@ class Likelihood:
             point = trial
         return Maximum(point, max_steps or _MAX_STEPS, False)
 
-    def curvature(self, point: Point) -> np.ndarray:
+    def curvature(self, point: LikelihoodPoint) -> np.ndarray:
         """An upper bound on the negated Hessian."""
         scaled = self._x * np.sqrt(point.curvatures)[:, None]
         return scaled.T @ scaled
@@ -135,7 +137,11 @@ def _orthonormalize(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
 
 
 def _updated(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
-    """The BFGS update of an inverse Hessian. Where the function isn't concave, steps lengthen."""
+    """The BFGS update of an inverse Hessian.
+
+    Where the function isn't concave the update is undefined, so the estimate is doubled, which
+    lengthens the next step.
+    """
     curvature, image = step @ change, inverse @ change
     if curvature <= 0:
         return 2 * inverse

@@ -1,4 +1,4 @@
-"""The sums over the rows that standard errors need, taken while the rows are still there."""
+"""The information matrix and the other sums over the training rows that standard errors need."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -110,7 +110,8 @@ def measure(
     """
     gradients, curvatures = terms.gradient, weights[:, None] * terms.curvature
     first, second = np.tril_indices(gradients.shape[1])
-    # Means weighted by curvature ignore a far outlier that is fitted perfectly.
+    # The means are weighted by curvature, so a far outlier that is fitted perfectly can't move
+    # them.
     matrix = Centered(x, intercept, curvatures[:, 0])
     products = weights[:, None] * gradients[:, first] * gradients[:, second]
     factors = [curvatures, products]
@@ -136,7 +137,7 @@ def collinear_features(gram: np.ndarray, matrix: Centered) -> tuple[int, ...]:
     spreads = np.sqrt(np.abs(gram.diagonal()))
     spreads[spreads == 0] = 1.0
     correlations = gram / spreads / spreads[:, None]
-    try:  # A factorisation is far cheaper than the eigenvalues, and usually settles it.
+    try:  # A Cholesky factorisation is far cheaper than eigenvalues, and usually proves full rank.
         if np.linalg.cholesky(correlations).diagonal().min() > 1e-3:
             return ()
     except np.linalg.LinAlgError:
@@ -191,7 +192,10 @@ def _constant_column(x: Any) -> tuple[int, float] | None:
 
 
 def _inverse(matrix: np.ndarray) -> np.ndarray:
-    """That of a positive definite matrix. SciPy's BLAS threads would compete with NumPy's."""
+    """The inverse of a positive definite matrix.
+
+    It uses NumPy alone, because SciPy's BLAS threads would compete with NumPy's.
+    """
     spreads = np.sqrt(matrix.diagonal())
     root = np.linalg.inv(np.linalg.cholesky(matrix / spreads / spreads[:, None])) / spreads
     return root.T @ root

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize, special
 
-from tflogreg.solvers.firth import Likelihood, Point
+from tflogreg.solvers.firth import Likelihood, LikelihoodPoint
 
 MAX_CONFIDENCE = 0.9999
 """Profiles are traced far enough for intervals up to this level."""
 
 _MAX_STEPS = 200
 _PROFILE_TOLERANCE = 1e-14
-# A point of a profile that its neighbours predict to this share of a standard error needs no
-# others near it. With that point added, the interpolation is about a hundred times better still.
+# A gap is no longer halved once interpolation predicts its midpoint to this share of a standard
+# error. Adding that midpoint then makes the interpolation about a hundred times more accurate.
 _INTERPOLATION_ERROR = 1e-5
 _MAX_HALVINGS = 8
 _NEIGHBOURS = 4
@@ -30,7 +30,7 @@ _FURTHEST = special.chdtri(1, 1 - MAX_CONFIDENCE)
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """One coefficient's profile, as a curve that outlives the rows.
+    """One coefficient's profile, stored as a curve so that it needs no training rows.
 
     The deviance at a value is twice the penalised log-likelihood that is lost by fixing the
     coefficient there and fitting the others again.
@@ -60,13 +60,15 @@ class Profile:
 
 
 class ProfileError(ArithmeticError):
-    """A profile couldn't be traced. `better` is a start that beats the maximum, if it met one."""
+    """A profile couldn't be traced. `better` is a point above the maximum, if one was found."""
 
     def __init__(self, better: np.ndarray | None = None) -> None:
         self.better = better
 
 
-def trace(likelihood: Likelihood, best: Point, to_user: np.ndarray) -> tuple[Profile, ...]:
+def trace(
+    likelihood: Likelihood, best: LikelihoodPoint, to_user: np.ndarray
+) -> tuple[Profile, ...]:
     """The profile of each of the coefficients `to_user @ theta`, around the maximum `best`."""
     traced = []
     for combination, axis in zip(to_user, np.linalg.inv(to_user).T, strict=True):
@@ -82,7 +84,11 @@ class _Tracer:
     """Fits the other coefficients at chosen values of one, and remembers the results."""
 
     def __init__(
-        self, likelihood: Likelihood, best: Point, combination: np.ndarray, axis: np.ndarray
+        self,
+        likelihood: Likelihood,
+        best: LikelihoodPoint,
+        combination: np.ndarray,
+        axis: np.ndarray,
     ) -> None:
         self._likelihood, self._best, self._combination = likelihood, best, combination
         self._axis, self._free = axis, linalg.null_space(combination[None])
@@ -97,7 +103,7 @@ class _Tracer:
         return np.array([self._node(value) for value in sorted(self._points)])
 
     def walk(self, side: int) -> None:
-        """Steps away from the estimate until the deviance is past every interval's."""
+        """Steps away from the estimate until the deviance exceeds that of `MAX_CONFIDENCE`."""
         value, step = self._estimate, 2.1 * self._error
         for _ in range(_MAX_STEPS):
             self._search(value + side * step)
@@ -117,7 +123,10 @@ class _Tracer:
         return self._node(value)[1]
 
     def _search(self, value: float) -> None:
-        """Visits a new value. Where the profile is no parabola, there may be several maxima."""
+        """Fits at a new value, from several starts if the profile is far from a parabola.
+
+        In that case the likelihood may have several local maxima.
+        """
         nearest = self._points[min(self._points, key=lambda known: abs(known - value))].theta
         self._visit(value, nearest)
         parabola = ((value - self._estimate) / self._error) ** 2
@@ -140,7 +149,7 @@ class _Tracer:
                 if middle not in self._points or abs(self._node(middle)[1] - predicted) > _JUMP:
                     for end in ends:  # The two may lie on different local maxima.
                         self._visit(middle, end.theta)
-                    rough |= self._spread(middle, -1) | self._spread(middle, 1)
+                    rough |= self._refit_neighbours(middle, -1) | self._refit_neighbours(middle, 1)
                 _, deviance, slope = self._node(middle)
                 allowed = _INTERPOLATION_ERROR * max(abs(slope) * self._error, 0.1)
                 if abs(predicted - deviance) > allowed:
@@ -151,8 +160,11 @@ class _Tracer:
                 if rough.intersection(gap) and min(self._node(end)[1] for end in gap) <= _FURTHEST
             ]
 
-    def _spread(self, value: float, side: int) -> set[float]:
-        """Follows the maximum at `value` to one side while it is better, and says where it was."""
+    def _refit_neighbours(self, value: float, side: int) -> set[float]:
+        """Refits the neighbours on one side from the fit at `value`, until one doesn't improve.
+
+        It returns the values whose fits improved.
+        """
         improved = set()
         for other in sorted(self._points, reverse=side < 0):
             if value in self._points and side * (other - value) > 0:

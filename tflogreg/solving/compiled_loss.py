@@ -9,23 +9,23 @@ import keras
 from tflogreg import losses
 from tflogreg.kernels import internals
 from tflogreg.solving import loss_kinds
-from tflogreg.solving.loss_kinds import CompiledLoss, name_of, not_convex
+from tflogreg.solving.loss_kinds import CompiledLoss, display_name, not_convex
 
 # The names of each class and of its function, in `keras.losses` and in `tflogreg.losses`.
 _READERS: dict[tuple[str, str], type[CompiledLoss]] = {
-    ("BinaryCrossentropy", "binary_crossentropy"): loss_kinds.Binary,
-    ("CategoricalCrossentropy", "categorical_crossentropy"): loss_kinds.Categorical,
+    ("BinaryCrossentropy", "binary_crossentropy"): loss_kinds.CompiledBinary,
+    ("CategoricalCrossentropy", "categorical_crossentropy"): loss_kinds.CompiledCategorical,
     (
         "SparseCategoricalCrossentropy",
         "sparse_categorical_crossentropy",
-    ): loss_kinds.SparseCategorical,
-    ("Hinge", "hinge"): loss_kinds.Hinge,
-    ("SquaredHinge", "squared_hinge"): loss_kinds.SquaredHinge,
+    ): loss_kinds.CompiledSparseCategorical,
+    ("Hinge", "hinge"): loss_kinds.CompiledHinge,
+    ("SquaredHinge", "squared_hinge"): loss_kinds.CompiledSquaredHinge,
 }
 
 
 def reader_of(model: keras.Model) -> Callable[[int, list[str]], CompiledLoss]:
-    """Reads the model's loss, once it is given the last layer's units and activations.
+    """A function that reads the model's loss, given the last layer's units and activations.
 
     A model whose loss can't be minimised exactly is refused here, before any data is read.
     """
@@ -44,17 +44,17 @@ def reader_of(model: keras.Model) -> Callable[[int, list[str]], CompiledLoss]:
     if not factor > 0:
         raise ValueError(f"`loss_weights` must be positive. Received: {weight}")
     if type(loss) is losses.FamilyLoss:
-        return partial(loss_kinds.OfFamily, loss, factor)
+        return partial(loss_kinds.CompiledFamilyLoss, loss, factor)
     for names, reader in _READERS.items():
         known = [getattr(module, name, None) for module in (keras.losses, losses) for name in names]
         if loss in known or type(loss) in known:
             return partial(reader, loss, factor)
-    if "focal" in name_of(loss).lower():
-        raise ValueError(not_convex(name_of(loss)))
+    if "focal" in display_name(loss).lower():
+        raise ValueError(not_convex(display_name(loss)))
     raise ValueError(
         f"An exact fit needs a factory's loss or one of {', '.join(name for name, _ in _READERS)}, "
         "from Keras or `tflogreg.losses`. Train with `model.fit` for any other. "
-        f"Received: loss {name_of(loss)}"
+        f"Received: loss {display_name(loss)}"
     )
 
 

@@ -13,7 +13,7 @@ from tflogreg.kernels import internals
 from tflogreg.layers.batches import as_array, split
 from tflogreg.layers.head import InDefaultPrecision
 from tflogreg.solvers.solution import Penalty
-from tflogreg.solving.loss_kinds import name_of
+from tflogreg.solving.loss_kinds import display_name
 from tflogreg.solving.tracing import TracedModel, refuse
 
 _ACTIVATION_LAYERS = (keras.layers.Activation, keras.layers.Softmax)
@@ -55,7 +55,8 @@ def find(model: keras.Model, x: Any) -> LastLayer:
     except ValueError:
         if not sparse.issparse(x):
             raise
-        # A sparse product is many operations, which the trace doesn't read. A dense one is one.
+        # A sparse product is traced as many operations, which `TracedModel` can't recognise. So
+        # trace the model on dense inputs.
         traced = TracedModel(model, tf.sparse.to_dense(row))
         run = partial(_run_densified, traced.run)
     return LastLayer(traced.dense, traced.activations, traced.dtypes, None, run)
@@ -81,7 +82,7 @@ def _from_layers(model: keras.Model) -> LastLayer | None:
     if not isinstance(dense, keras.layers.Dense):
         return None
 
-    # Tracing tells what an added loss or a second use of the weights does.
+    # Only tracing can show the effect of an added loss or of a second use of the weights.
     others = [w for layer in earlier for w in getattr(layer, "weights", ())]
     is_tied = any(weight is other for weight in dense.weights for other in others)
     if is_tied or any(layer.activity_regularizer for layer in (model, *ending)):
@@ -120,7 +121,7 @@ def _as_tensors(x: Any) -> Any:
 def _activation(layer: keras.Layer) -> str:
     if isinstance(layer, keras.layers.Softmax):
         return "softmax" if layer.axis == -1 else f"softmax along axis {layer.axis}"
-    name = name_of(layer.activation)
+    name = display_name(layer.activation)
     return name if layer.activation is getattr(keras.activations, name, None) else f"custom {name}"
 
 
@@ -137,12 +138,14 @@ def penalty_of(dense: keras.layers.Dense) -> Penalty:
         # Keras trains by the variable's settings, not by the layer's attributes.
         weight = getattr(dense, name)
         if weight.constraint:
-            refuse(dense, f"the `{name}_constraint` {name_of(weight.constraint)}")
+            refuse(dense, f"the `{name}_constraint` {display_name(weight.constraint)}")
         regularizer = weight.regularizer
         if isinstance(regularizer, InDefaultPrecision):
             regularizer = regularizer.regularizer
         known = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
         if regularizer is not None and type(regularizer) not in known:
-            refuse(dense, f"the `{name}_regularizer` {name_of(regularizer)}, only L1, L2 and L1L2")
+            refuse(
+                dense, f"the `{name}_regularizer` {display_name(regularizer)}, only L1, L2 and L1L2"
+            )
         factors += [float(getattr(regularizer, norm, 0.0)) for norm in ("l1", "l2")]
     return Penalty(*factors)

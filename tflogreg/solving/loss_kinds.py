@@ -42,7 +42,7 @@ class CompiledLoss:
             raise ValueError(not_convex(self.family))
         if units != self.family.num_scores:
             raise ValueError(
-                f"The loss {name_of(loss)} takes {self.family.num_scores} scores a row. "
+                f"The loss {display_name(loss)} takes {self.family.num_scores} scores a row. "
                 f"Received: a last layer of {units} units"
             )
         from_logits = bool(self._options.get("from_logits"))
@@ -50,7 +50,7 @@ class CompiledLoss:
         if (found := " and then ".join(activations) or "linear") != expected:
             setting = f" with {from_logits=}" if "from_logits" in self._known_options else ""
             raise ValueError(
-                f"The loss {name_of(loss)}{setting} expects a last layer with a {expected} "
+                f"The loss {display_name(loss)}{setting} expects a last layer with a {expected} "
                 f"activation. Change one to suit the other. Received: activation {found}"
             )
 
@@ -69,7 +69,7 @@ class CompiledLoss:
         width = label_rules.width(self.family, self._kind)
         if y.shape != (*rows, width) and (width, y.shape) != (1, rows):
             raise ValueError(
-                f"The loss {name_of(self._loss)} needs labels of shape "
+                f"The loss {display_name(self._loss)} needs labels of shape "
                 f"{rows if width == 1 else (*rows, width)}, which are "
                 f"{label_rules.describe(self.family, self._kind)}. For another kind, change the "
                 f"loss or the factory's `labels`. Received: `y` of shape {y.shape}"
@@ -86,7 +86,8 @@ class CompiledLoss:
 
         `row_of` gives the row of the user's data that each comes from.
         """
-        # A label that doesn't count may be anything. A 1 is at least harmless for every kind.
+        # A label that doesn't count may hold anything, so it is replaced by 1, which every kind of
+        # label can decode.
         labels, valid, expected = self._decode(np.where(counts[:, None], columns, 1.0))
         for index in np.flatnonzero(counts & ~valid)[:1]:
             found = [f"{value:.15g}" for value in columns[index, :11]]
@@ -123,7 +124,7 @@ class CompiledLoss:
         return np.array([class_weight.get(label, 1.0) for label in labels.tolist()], float)[places]
 
 
-class OfFamily(CompiledLoss):
+class CompiledFamilyLoss(CompiledLoss):
     """A factory's loss, which holds its family."""
 
     _known_options = ("family", "labels")
@@ -133,7 +134,7 @@ class OfFamily(CompiledLoss):
         return self._loss.family
 
 
-class Categorical(CompiledLoss):
+class CompiledCategorical(CompiledLoss):
     """The softmax cross-entropy of labels with one column a class."""
 
     _activation, _kind = "softmax", "one_hot"
@@ -142,8 +143,9 @@ class Categorical(CompiledLoss):
     def _family(self) -> families.Family:
         if self._units == 1:
             raise ValueError(
-                f"The loss {name_of(self._loss)} needs one unit a class. For two classes and one "
-                "unit, use the binary loss, `BinaryCrossentropy`. Received: a last layer of 1 unit"
+                f"The loss {display_name(self._loss)} needs one unit a class. For two classes "
+                "and one unit, use the binary loss, `BinaryCrossentropy`. "
+                "Received: a last layer of 1 unit"
             )
         return families.Softmax(self._units)
 
@@ -177,11 +179,11 @@ class Categorical(CompiledLoss):
         return weights * np.where(valid, np.take(by_class, indices), 1.0)
 
 
-class SparseCategorical(Categorical):
+class CompiledSparseCategorical(CompiledCategorical):
     """The softmax cross-entropy of class indices."""
 
     _kind = "integer"
-    _known_options = (*Categorical._known_options, "ignore_class")
+    _known_options = (*CompiledCategorical._known_options, "ignore_class")
 
     def _decode(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
         labels, valid, expected = CompiledLoss._decode(self, columns)
@@ -190,7 +192,7 @@ class SparseCategorical(Categorical):
         return labels, valid, expected
 
 
-class Binary(CompiledLoss):
+class CompiledBinary(CompiledLoss):
     """The mean sigmoid cross-entropy of independent outputs."""
 
     _activation = "sigmoid"
@@ -211,12 +213,13 @@ class Binary(CompiledLoss):
         return labels + self._smoothing * (0.5 - labels), valid, expected
 
 
-class Hinge(CompiledLoss):
+class CompiledHinge(CompiledLoss):
     """The mean hinge loss of independent outputs."""
 
     _kind = "signed"
     _margin: families.MarginLoss = families.Hinge()
-    _negative: float | None = None  # The first negative label, 0 or -1, decides for all the rest.
+    # The first negative label that is read, 0 or -1, sets the convention for all the rest.
+    _negative: float | None = None
 
     def _family(self) -> families.Family:
         self.factor /= self._units  # Keras takes the mean over the outputs.
@@ -229,7 +232,7 @@ class Hinge(CompiledLoss):
         return labels, valid, "all 0 or 1, or all -1 or +1"
 
 
-class SquaredHinge(Hinge):
+class CompiledSquaredHinge(CompiledHinge):
     """The mean squared hinge loss of independent outputs."""
 
     _margin = families.SquaredHinge()
@@ -242,8 +245,8 @@ def _options(loss: Any, known: tuple[str, ...]) -> dict[str, Any]:
     for name in config.keys() - {"name", "reduction", "dtype", *known}:
         if (config[name] or None) != (getattr(parameters.get(name), "default", None) or None):
             raise ValueError(
-                f"An exact fit can't honour the `{name}` of {name_of(loss)}. Remove it, or train "
-                f"with `model.fit`. Received: {name}={config[name]!r}"
+                f"An exact fit can't honour the `{name}` of {display_name(loss)}. Remove it, or "
+                f"train with `model.fit`. Received: {name}={config[name]!r}"
             )
     return {k: value for k, value in config.items() if value is not None or k == "reduction"}
 
@@ -256,6 +259,6 @@ def not_convex(loss: Any) -> str:
     )
 
 
-def name_of(thing: Any) -> str:
+def display_name(thing: Any) -> str:
     """The name of a function, or of an object's class."""
     return getattr(thing, "__name__", type(thing).__name__)

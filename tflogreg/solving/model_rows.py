@@ -49,9 +49,9 @@ class ModelRows:
 
         self.shortcut = found = shortcut.find(self.last, example)
         if found and found.offset.any() and (self.penalty.on_bias or not self.last.dense.use_bias):
-            self.shortcut = None  # Only a free bias can take over an offset.
+            self.shortcut = None  # Only an unpenalised bias can absorb the inputs' offset.
         if found and found.rescales and self.half_dtype:
-            self.shortcut = None  # Judging the rounding takes the features themselves.
+            self.shortcut = None  # Measuring the rounding error needs the real features.
         if first and not self.shortcut and not batches.is_dataset(x):
             self._batches = batches.split(first[0], _batch_size(example))
 
@@ -68,12 +68,12 @@ class ModelRows:
             weights = self.loss.row_weights(columns, self._class_weight)
             if sample_weight is not None:
                 rows.check_weights(sample_weight, first_row)
-                weights *= _spread(sample_weight, shape)
+                weights *= _per_score_row(sample_weight, shape)
             is_counted = self.loss.is_counted(columns)
             if mask is not None:
-                is_counted &= _spread(mask, shape)
+                is_counted &= _per_score_row(mask, shape)
             weights *= is_counted
-            row_of = _spread(first_row + np.arange(len(y)), shape)
+            row_of = _per_score_row(first_row + np.arange(len(y)), shape)
             labels = self.loss.decode(columns, weights > 0, row_of)
             self.count += int(is_counted.sum())
             first_row += len(y)
@@ -97,7 +97,7 @@ def _check_shape(model: keras.Model, x: Any) -> None:
     )
 
 
-def _spread(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _per_score_row(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """One value for each row of scores, from one for each example or for each of its steps."""
     padded = values.shape[: len(shape)] + (1,) * (len(shape) - values.ndim)
     try:

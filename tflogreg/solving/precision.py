@@ -1,4 +1,4 @@
-"""Judges a fit by the scores that a half-precision model really computes.
+"""Checks a fit against the scores that a half-precision model really computes.
 
 The solver works in float32 or float64. A model that rounds its features, weights and scores to 8
 or 11 bits may have a very different loss at the same weights.
@@ -27,10 +27,10 @@ def half_dtype(dtypes: list[str]) -> str | None:
     return next((dtype for dtype in _EPSILONS if dtype in dtypes), None)
 
 
-def judge(
+def rounded_solution(
     fit: Fit, chunks: Iterable[Rows], family: Family, dtypes: list[str], workers: Workers
 ) -> Solution:
-    """The solution with the model's own objective, which is converged only if that is the optimum.
+    """The solution with the model's rounded objective. It is converged only if that is optimal.
 
     `dtypes` are those that the scores pass through. The product is computed in the first.
     """
@@ -54,12 +54,15 @@ def judge(
     if abs(solution.objective - optimum) <= _EPSILONS[dtype] * optimum:
         message = f"{solution.message} The model then rounds its scores to {dtype}."
         return dataclasses.replace(solution, message=message)
+    # A hinge loss is exactly 0 on separable data, and then there is no relative change.
+    excess = solution.objective - optimum
+    difference = f"{excess / optimum:+.1%}" if optimum else f"{excess:+.3g}"
     return dataclasses.replace(
         solution,
         converged=False,
         message=f"The model computes its scores in {dtype}, and that half precision loses the "
-        f"optimum: it changes the objective by {solution.objective / optimum - 1:+.1%}. Centre and "
-        'scale the features, or give the last layer and what follows it dtype="float32".',
+        f"optimum: it changes the objective by {difference}. Centre and scale the features, or "
+        'give the last layer and what follows it dtype="float32".',
     )
 
 

@@ -41,5 +41,7 @@ def placement(
     if strategy is not None and strategy.num_replicas_in_sync > 1:
         devices = strategy.extended.worker_devices
     elif num_scores == 1 and devices[0].endswith("CPU:0"):
-        return None  # Memory bounds a product with one vector, and NumPy needs no aligned copy.
+        # A product with one vector is limited by memory bandwidth, so NumPy is as fast, and it
+        # needs no aligned copy.
+        return None
     return lambda x, index: DeviceMatrix(x, devices[index % len(devices)])

@@ -1,4 +1,4 @@
-"""Spares a run of the model where its earlier layers only reshape and rescale the inputs.
+"""Avoids running the model if its earlier layers only reshape and rescale the inputs.
 
 The solver then works on the inputs themselves, so an array isn't copied and a sparse matrix stays
 sparse.
@@ -56,7 +56,8 @@ def find(last: LastLayer, x: Any) -> Shortcut | None:
     if last.earlier is None or any(type(layer) not in _SIMPLE_LAYERS for layer in last.earlier):
         return None
     shape = x.shape[1:]
-    # One run checks the result. Thirds show whether a layer rounds to a narrower dtype.
+    # The model runs on one row to check the result. No float holds a third exactly, so these values
+    # also reveal a layer that rounds to a narrower dtype.
     probe = (np.arange(np.prod(shape), dtype=np.float64) % 251 + 4 / 3).reshape(1, *shape)
     factor, offset = np.ones(shape), np.zeros(shape)
     try:

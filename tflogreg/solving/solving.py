@@ -96,7 +96,7 @@ def solve(
     solution = result.solution
     if data.half_dtype:
         dtypes = [*data.last.dtypes, data.loss.dtype]
-        solution = precision.judge(result, spool, family, dtypes, workers)
+        solution = precision.rounded_solution(result, spool, family, dtypes, workers)
     solution = dataclasses.replace(solution, objective=factor * solution.objective)
     largest = tf.as_dtype(dense.variable_dtype).max
     if not all((np.abs(weights) <= float(largest)).all() for weights in result[:2]):

@@ -28,13 +28,13 @@ def render(result: "Comparison", test_scores: dict[str, np.ndarray], features: s
     predicted = family.classes(scores)
     confidence = family.probabilities(scores).max(axis=1) if family.has_probabilities else None
     # With no probabilities, the most confident mistakes are those with the highest loss.
-    firmness = family.value(data.y_test, scores) if confidence is None else confidence
+    certainty = family.value(data.y_test, scores) if confidence is None else confidence
     return page.document(
         f"Linear classifiers on {data.name}",
         [
             *_overview(result),
             *page.confusion(data, predicted),
-            *_mistakes(data, predicted, confidence, firmness),
+            *_mistakes(data, predicted, confidence, certainty),
             *_calibration(result, test_scores),
             *_paths(result),
             "<h2>Data</h2>",
@@ -125,7 +125,7 @@ def _calibration(result: "Comparison", test_scores: dict[str, np.ndarray]) -> It
 
 
 def _mistakes(
-    data: Data, predicted: np.ndarray, confidence: np.ndarray | None, firmness: np.ndarray
+    data: Data, predicted: np.ndarray, confidence: np.ndarray | None, certainty: np.ndarray
 ) -> Iterable[str]:
     wrong = np.flatnonzero(predicted != data.y_test)
     if data.image_shape is None or not len(wrong):
@@ -137,7 +137,7 @@ def _mistakes(
     )
     top = os.path.commonpath([*map(os.path.dirname, data.test_files)] or ["."])
     yield '<div class="pictures">'
-    for row in wrong[np.argsort(-firmness[wrong], kind="stable")[:_MOST_MISTAKES]]:
+    for row in wrong[np.argsort(-certainty[wrong], kind="stable")[:_MOST_MISTAKES]]:
         true, guess = (data.class_names[labels[row]] for labels in (data.y_test, predicted))
         probability = "" if confidence is None else f" ({confidence[row]:.0%})"
         name = os.path.relpath(data.test_files[row], top) if data.test_files else f"test row {row}"

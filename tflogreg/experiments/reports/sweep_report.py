@@ -16,7 +16,7 @@ _MOST_PICTURES = 100
 _PICTURE_SIDE = 128
 
 
-def render(table: pd.DataFrame, model: keras.Model, data: Data, features: str = "pixels") -> bytes:
+def render(table: pd.DataFrame, model: keras.Model, data: Data, features: str) -> bytes:
     """The page for a sweep's table, sorted best first, and the model of its first row."""
     found = effects.findings(table, len(data.y_test))
     return page.document(

@@ -1,4 +1,4 @@
-"""Training every run of a grid: stacks of bounded size, a few at a time."""
+"""Trains every run of a grid, in `Stack`s of limited size that run in a few threads."""
 
 import itertools
 import math
@@ -22,9 +22,13 @@ from tflogreg.experiments.stack import Stack, can_stack, evaluate
 
 STACK_BYTES = 2**26
 _WORKING_COPIES = 8  # Copies of the weights: the gradient, the optimizer's state and temporaries.
-# For each normalisation, the model that supplies its features and a factor on them. Runs that
-# share a model can share a stack, and wide stacks are faster.
-_FRONTS = {"none": ("none", 1.0), "rescale": ("none", 1 / 255), "standardize": ("standardize", 1.0)}
+# Each normalisation is a template model, which computes the features, and a factor on those. Runs
+# with the same template can share a stack, and wide stacks are faster.
+_TEMPLATE_AND_FACTOR = {
+    "none": ("none", 1.0),
+    "rescale": ("none", 1 / 255),
+    "standardize": ("standardize", 1.0),
+}
 _MAX_THREADS = 4  # One step is too small to keep several cores busy, so stacks run side by side.
 _NOTABLE_GAIN = 0.02  # The share by which a run's loss must still be falling to count as improving.
 
@@ -32,7 +36,7 @@ _NOTABLE_GAIN = 0.02  # The share by which a run's loss must still be falling to
 class BestRun(NamedTuple):
     """The layers that normalise the best run's features, its head's weights, and its optimizer."""
 
-    front: list[keras.Layer]
+    preprocessing: list[keras.Layer]
     weights: list[np.ndarray]
     optimizer: keras.optimizers.Optimizer
     dtype: str
@@ -81,20 +85,21 @@ class _Trainer:
             "test": (data.x_test[:], data.y_test),
         }
         self.templates = {
-            front: self._model(front) for front in {_FRONTS[str(n)][0] for n in grid.normalize}
+            template: self._model(template)
+            for template in {_TEMPLATE_AND_FACTOR[str(n)][0] for n in grid.normalize}
         }
         self.rows: list[dict[str, Any]] = []
         self.best: tuple[dict[str, Any], list[np.ndarray]] | None = None
         self.lock, self.stopped = threading.Lock(), threading.Event()
 
-    def run(self, bar: tqdm, key: tuple[str, float], batch_size: int, front: str) -> None:
+    def run(self, bar: tqdm, key: tuple[str, float], batch_size: int, template: str) -> None:
         """Train and score the runs that can share one compiled loop."""
-        grid, model, optimizer = self.grid, self.templates[front], self.optimizers[key]
+        grid, model, optimizer = self.grid, self.templates[template], self.optimizers[key]
         shared = {"optimizer": key[0], "learning_rate": key[1], "batch_size": batch_size}
         runs: list[dict[str, Any]] = [
             shared | {"normalize": normalize, "l1": l1, "l2": l2}
             for normalize, l1, l2 in itertools.product(grid.normalize, grid.l1, grid.l2)
-            if _FRONTS[str(normalize)][0] == front
+            if _TEMPLATE_AND_FACTOR[str(normalize)][0] == template
         ]
         most = max(1, STACK_BYTES // self._run_bytes(batch_size)) if can_stack(optimizer) else 1
         size = math.ceil(len(runs) / math.ceil(len(runs) / most))
@@ -177,7 +182,8 @@ class _Trainer:
             kernels, biases = map(np.concatenate, zip(initial, further, strict=True))
             losses = self._evaluate(model, runs * 2, kernels, biases, "val")[1]
             initial_loss, further_loss = np.split(losses, 2)
-            # A run with a tiny learning rate gains little, but much next to its progress so far.
+            # With a tiny learning rate, the gain is small next to the loss but large next to the
+            # progress so far, so compare it with the smaller of the two.
             progress = initial_loss - final_loss
             needed = _NOTABLE_GAIN * np.minimum(final_loss, progress)
             return (progress > 0) & (final_loss - further_loss > needed)
@@ -217,7 +223,7 @@ class _Trainer:
 
 
 def _factor(run: dict[str, Any]) -> float:
-    return _FRONTS[run["normalize"]][1]
+    return _TEMPLATE_AND_FACTOR[run["normalize"]][1]
 
 
 def _rank(row: dict[str, Any]) -> tuple[Any, ...]:

@@ -15,9 +15,9 @@ from tflogreg.estimators.summary import by_class_index, wald
 from tflogreg.estimators.tables import Column
 
 _BLOCK_ENTRIES = 2**20
-_STEP = 1e-5  # The relative step of a central difference, near the cube root of the rounding.
+_STEP = 1e-5  # The relative step of a central difference, near the cube root of float64's epsilon.
 
-Estimate = tuple[np.ndarray, np.ndarray]
+ValueAndGradient = tuple[np.ndarray, np.ndarray]
 """A value for each class, and its gradient of shape (classes, scores, 1 + features)."""
 
 
@@ -80,28 +80,31 @@ class _Averages:
     def scores(self, x: Any) -> np.ndarray:
         return x @ self.kernel + self._base
 
-    def probability(self, x: Any, scores: np.ndarray) -> Estimate:
+    def probability(self, x: Any, scores: np.ndarray) -> ValueAndGradient:
         """The mean probability."""
         probabilities, jacobians = self._response(scores)
-        return self._shares @ probabilities, self._pull_back(jacobians, x)
+        return self._shares @ probabilities, self._by_coefficients(jacobians, x)
 
-    def slope(self, x: Any, scores: np.ndarray, change: Any) -> Estimate:
+    def slope(self, x: Any, scores: np.ndarray, change: Any) -> ValueAndGradient:
         """The probability's mean derivative along `change`, which is one row or one for each."""
         probabilities, jacobians = self._response(scores)
         rates = np.broadcast_to(change @ self.kernel, scores.shape)
         slopes = np.einsum("ncs,ns->nc", jacobians, rates)
         if self.num_reported == 1:
             _, gradient, curvature = self._link.terms(np.ones(1), np.zeros(1), scores)
-            bends = (probabilities * (gradient**2 - curvature) * rates)[..., None]
+            slope_gradients = (probabilities * (gradient**2 - curvature) * rates)[..., None]
         else:
-            leads = np.column_stack([np.zeros(len(rates)), rates])
-            leads -= np.sum(probabilities * leads, 1, keepdims=True)
-            bends = jacobians * leads[..., None] - probabilities[..., None] * slopes[:, None, 1:]
-        gradient = self._pull_back(bends, x)
+            centered_rates = np.column_stack([np.zeros(len(rates)), rates])
+            centered_rates -= np.sum(probabilities * centered_rates, 1, keepdims=True)
+            slope_gradients = (
+                jacobians * centered_rates[..., None]
+                - probabilities[..., None] * slopes[:, None, 1:]
+            )
+        gradient = self._by_coefficients(slope_gradients, x)
         if change.ndim == 1:
             gradient[..., 1:] += np.tensordot(self._shares, jacobians, 1)[..., None] * change
         else:
-            gradient[..., 1:] += self._pull_back(jacobians, change)[..., 1:]
+            gradient[..., 1:] += self._by_coefficients(jacobians, change)[..., 1:]
         return self._shares @ slopes, gradient
 
     def _response(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -112,8 +115,11 @@ class _Averages:
         p = families.Softmax(self.num_reported, 0).probabilities(scores)
         return p, p[..., None] * (np.eye(self.num_reported)[:, 1:] - p[:, None, 1:])
 
-    def _pull_back(self, by_score: np.ndarray, x: Any) -> np.ndarray:
-        """Turns each row's derivatives by its scores into their mean's by the coefficients."""
+    def _by_coefficients(self, by_score: np.ndarray, x: Any) -> np.ndarray:
+        """Turns each row's derivatives by its scores into the mean's gradient by the coefficients.
+
+        This is the chain rule, since a score is linear in the coefficients.
+        """
         weighted = by_score.reshape(len(by_score), -1) * self._shares[:, None]
         gradient = np.column_stack([weighted.sum(0), (x.T @ weighted).T])
         return gradient.reshape(*by_score.shape[1:], -1)
@@ -121,7 +127,7 @@ class _Averages:
 
 def _estimates(
     averages: _Averages, variable: Variable, rows: Inputs, coding: Any
-) -> Iterator[Estimate]:
+) -> Iterator[ValueAndGradient]:
     """The effects of one variable."""
     x, features = rows.x, list(variable.features)
     scores = averages.scores(x)
@@ -130,11 +136,11 @@ def _estimates(
     elif variable.kind == "dummies":
         scores = scores - x[:, features] @ averages.kernel[features]
 
-        def at_level(feature: int | None) -> Estimate:
+        def at_level(feature: int | None) -> ValueAndGradient:
             added = 0.0 if feature is None else averages.kernel[feature]
             value, gradient = averages.probability(x, scores + added)
             gradient[..., np.add(features, 1)] = 0.0
-            if feature is not None:  # Every row now has a 1 there, as it has for the intercept.
+            if feature is not None:  # This feature is now 1 in every row, like the intercept.
                 gradient[..., feature + 1] = gradient[..., 0]
             return value, gradient
 
@@ -148,7 +154,7 @@ def _estimates(
         raise _no_effect(variable)
 
 
-def _differences(estimates: Iterator[Estimate]) -> Iterator[Estimate]:
+def _differences(estimates: Iterator[ValueAndGradient]) -> Iterator[ValueAndGradient]:
     reference = next(estimates, None)
     for value, gradient in estimates:
         assert reference is not None
