@@ -67,7 +67,9 @@ def test_values_and_gradients(
         args.append(random_batch("binary", shape[:-1], seed + 1, dtype)[0])
     options = {"label_smoothing": smoothing, "reduction": reduction, "dtype": dtype}
     if name.startswith("Sparse"):
-        options["ignore_class"] = [None, 1][seed % 2]
+        # The older Keras also adds 1e-7 to the number of kept rows, which shows in float64.
+        if SPARSE_SMOOTHS or dtype == "float32":
+            options["ignore_class"] = [None, 1][seed % 2]
         # For probabilities, Keras's smoothed gradient differs along (1, …, 1) alone.
         if not (SPARSE_SMOOTHS and from_logits):
             del options["label_smoothing"]
