@@ -75,13 +75,14 @@ class Accuracy(keras.metrics.Accuracy):
         if self.family is None:
             return super().update_state(y_true, y_pred, sample_weight)
         scores = widened(y_pred)
-        labels, _ = columns.decode(self.family, self.labels, y_true, scores)
+        labels, valid = columns.decode(self.family, self.labels, y_true, scores)
         predicted = self.family.classes(scores)
         if self.family.multilabel:
             matches = tf.reduce_mean(tf.cast(tf.equal(labels > 0.5, predicted > 0), self.dtype), -1)
         else:
             labels = tf.argmax(labels, -1) if labels.dtype.is_floating else labels
             matches = tf.cast(tf.equal(tf.cast(labels, tf.int32), predicted), self.dtype)
+        matches *= tf.cast(valid, matches.dtype)  # An invalid label matches no prediction.
         weights = _weights(matches.shape.rank, sample_weight, internals.mask_of(y_pred), self.dtype)
         return keras.metrics.Mean.update_state(self, matches, weights)
 
@@ -148,9 +149,12 @@ class BinaryCrossentropy(_MeanLoss):
         dtype: Any = None,
         from_logits: bool = False,
         label_smoothing: float = 0,
+        ignore_class: int | None = None,
     ) -> None:
         options = {"from_logits": from_logits, "label_smoothing": label_smoothing}
-        super().__init__(losses.BinaryCrossentropy, name, dtype, **options)
+        super().__init__(
+            losses.BinaryCrossentropy, name, dtype, ignore_class=ignore_class, **options
+        )
 
 
 @keras.saving.register_keras_serializable("tflogreg", "CategoricalCrossentropyMetric")

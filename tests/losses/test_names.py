@@ -9,7 +9,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 
 from tests.harness import INF, assert_close, assert_same, random_batch, seeds, with_gradients
-from tflogreg import losses, metrics, nn
+from tflogreg import families, losses, metrics, nn
 
 MIRRORS = [(nn, tf.nn), (losses, keras.losses), (metrics, keras.metrics)]
 OURS = [
@@ -123,6 +123,22 @@ def test_metrics_skip_masked_classes_and_ignored_rows():
     metric = metrics.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
     assert_close(metric([0, -1], tf.zeros((2, 2))), np.log(2))
     assert_close(metric([0, -1, 9], [[0.0, 0], [1, 2], [3, 4]], [1.0, 1, 0]), np.log(2))
+
+
+def test_the_binary_metric_ignores_or_refuses_placeholder_labels():
+    labels, p = [[1, -1, 0], [1, 1, 1]], [[0.9, 0.01, 0.2], [0.5, 0.5, 0.5]]
+    for weights in (None, [1.0, 1.0]):
+        found = metrics.BinaryCrossentropy(ignore_class=-1)(labels, p, weights)
+        assert_close(found, -np.log([0.9, 0.8, 0.5, 0.5, 0.5]).mean())
+    with pytest.raises(ValueError, match="ignore_class"):
+        metrics.BinaryCrossentropy()(labels, p)
+
+
+def test_an_invalid_label_is_not_counted_as_right():
+    accuracy = metrics.Accuracy(families.Softmax(2))
+    assert_close(
+        accuracy(tf.constant([0, -1, 255]), tf.constant([[1.0, 0], [1, 0], [0, 1]])), 1 / 3
+    )
 
 
 def test_accuracy_without_a_family_is_that_of_keras():

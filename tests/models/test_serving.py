@@ -153,7 +153,7 @@ def test_a_factory_model(export, options, tmp_path):
     assert_close(found, models.predict_proba(model, x), rtol=200 * np.finfo(x.dtype).eps)
 
 
-@pytest.mark.parametrize("export", [tflite])
+@pytest.mark.parametrize("export", [onnx, tflite])
 def test_a_model_on_patch_features(export, tmp_path):
     x = np.random.default_rng(0).uniform(0, 255, (40, 8, 8, 3)).astype("float32")
     patches = layers.PatchFeatures(8, 3, 2)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from tflogreg.families.arrays import Array, namespace, quiet
 from tflogreg.families.base import Terms
 
-Loss = Callable[[Array], Terms]
+Formula = Callable[[Array], Terms]
 
 
 def clip(p: Array, low: float, high: float) -> tuple[Array, Array]:
@@ -20,7 +20,7 @@ def clip(p: Array, low: float, high: float) -> tuple[Array, Array]:
 
 
 @quiet
-def of_log_odds(loss: Loss, p: Array, epsilon: float) -> Terms:
+def of_log_odds(loss: Formula, p: Array, epsilon: float) -> Terms:
     """A binary loss of `log(p / (1 - p))`."""
     p, is_free = clip(p, epsilon, 1.0 - epsilon)
     value, gradient, _ = loss(namespace(p).log(p / (1.0 - p)))
@@ -28,7 +28,7 @@ def of_log_odds(loss: Loss, p: Array, epsilon: float) -> Terms:
 
 
 @quiet
-def of_log(loss: Loss, p: Array, epsilon: float) -> Terms:
+def of_log(loss: Formula, p: Array, epsilon: float) -> Terms:
     """A loss of `log p`."""
     p, is_free = clip(p, epsilon, 1.0 - epsilon)
     value, gradient, _ = loss(namespace(p).log(p))
@@ -36,7 +36,7 @@ def of_log(loss: Loss, p: Array, epsilon: float) -> Terms:
 
 
 @quiet
-def of_normalized(loss: Loss, p: Array) -> Terms:
+def of_normalized(loss: Formula, p: Array) -> Terms:
     """A loss of each row of `p` divided by its sum."""
     xp = namespace(p)
     total = xp.row_sum(p)

@@ -122,6 +122,10 @@ class MultiLabel(CodedFamily):
     def num_classes(self) -> int:
         return self.num_labels
 
+    @property
+    def symmetric(self) -> bool:
+        return self.loss.symmetric and bool(np.all(np.equal(self.pos_weight, 1)))
+
     def score_terms(self, labels: Array, scores: Array, order: int) -> Terms:
         xp = namespace(scores)
         labels = xp.astype(labels, scores.dtype)
@@ -211,9 +215,9 @@ class OneVsOne(CodedFamily):
         xp, (negative, positive) = namespace(scores), self.pairs
         # Every score appears twice: for its positive class, and negated for its negative one.
         by_class = np.argsort(np.concatenate([positive, negative]), kind="stable")
-        duels = xp.take(xp.concat([scores, -scores]), by_class.reshape(self.num_classes, -1))
-        wins = xp.row_sum(xp.sign(duels))[..., 0]
-        return 0.5 * (wins + (self.num_classes - 1.0)), xp.row_sum(duels)[..., 0]
+        pair_scores = xp.take(xp.concat([scores, -scores]), by_class.reshape(self.num_classes, -1))
+        wins = xp.row_sum(xp.sign(pair_scores))[..., 0]
+        return 0.5 * (wins + (self.num_classes - 1.0)), xp.row_sum(pair_scores)[..., 0]
 
     def decision_values(self, scores: Array) -> Array:
         """Each class's votes, plus a fraction within ±0.2 that grows with its confidence."""

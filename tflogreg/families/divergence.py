@@ -4,32 +4,34 @@ import math
 
 from tflogreg.families.arrays import Array, namespace, quiet
 from tflogreg.families.base import Terms
-from tflogreg.families.softmax import log_softmax
+from tflogreg.families.softmax import softmax_with_log
 
-# For |d| under this, that many terms of its series give `exp(-d) - 1 + d` to float64's precision.
-_SERIES_END, _SERIES_TERMS = 0.5, 14
+# For |d| under this, so many terms of its series give `exp(-d) - 1 + d` to a dtype's precision.
+_SERIES_END, _SERIES_TERMS = 0.5, {32: 7, 64: 14}
 
 
 @quiet
-def logit_terms(teacher: Array, student: Array, order: int) -> Terms:
+def logit_terms(teacher: Array, student: Array, order: int, temperature: Array = None) -> Terms:
     """`Σ p log(p / q)` for the softmaxes of two rows of logits, and its gradient by the second.
 
     The sum is taken of `p·d + q - p`, where `d = log(p / q)`. These terms are never negative, so
     nothing cancels between the classes when `q` is near `p`.
     """
     xp = namespace(student)
-    log_p, log_q = log_softmax(teacher), log_softmax(student)
-    p, q = xp.exp(log_p), xp.exp(log_q)
+    (p, log_p), (q, log_q) = (softmax_with_log(x, temperature) for x in (teacher, student))
     d = xp.where(xp.equal(log_p, -math.inf), -1.0, log_p - log_q)
     is_near = xp.abs(d) < _SERIES_END
     small = xp.where(is_near, d, 0.0)
     series = 0.0
-    for k in range(_SERIES_TERMS + 1, 1, -1):
+    for k in range(_SERIES_TERMS[xp.finfo(d).bits] + 1, 1, -1):
         series = 1.0 / math.factorial(k) - small * series
     remainder = small * small * series
     far = xp.where(xp.equal(d, math.inf), math.inf, p * d + (q - p))
     value = xp.squeeze(xp.row_sum(xp.where(is_near, p * remainder, far)))
-    return Terms(value, xp.where(is_near, p * (remainder - small), q - p) if order else None)
+    if order == 0:
+        return Terms(value)
+    gradient = xp.where(is_near, p * (remainder - small), q - p)
+    return Terms(value, gradient if temperature is None else gradient * (1.0 / temperature))
 
 
 @quiet

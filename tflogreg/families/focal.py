@@ -51,39 +51,41 @@ class Focal(FromTerms):
     @quiet
     def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> Terms:
         xp, gamma = namespace(z), float(self.gamma)
-        entropy, slope, curvature = Logit().terms(positive, negative, z, order)
+        unweighted, slope, curvature = Logit().terms(positive, negative, z, order)
         p, q = Logit().probabilities(z)
         total = positive + negative
-        miss = positive * q + negative * p
-        factor = _power(xp.abs(_ratio(miss, total)), gamma)
+        error = positive * q + negative * p  # The probability of the other label.
+        factor = _power(xp.abs(_ratio(error, total)), gamma)
         if self.alpha is not None:
             factor = factor * self.balance(self.alpha, positive, negative)
-        value = xp.multiply_no_nan(entropy, factor)
+        value = xp.multiply_no_nan(unweighted, factor)
         if order == 0:
             return Terms(value)
-        rate = _ratio((negative - positive) * p * q, miss)  # The derivative of `log(miss)`.
-        gradient = factor * (slope + xp.multiply_no_nan(entropy, gamma * rate))
+        rate = _ratio((negative - positive) * p * q, error)  # The derivative of `log(error)`.
+        gradient = factor * (slope + xp.multiply_no_nan(unweighted, gamma * rate))
         if order == 1:
             return Terms(value, gradient)
-        bend = xp.multiply_no_nan(entropy, gamma * rate * (q - p + (gamma - 1.0) * rate))
-        return Terms(value, gradient, factor * (curvature + 2.0 * gamma * rate * slope + bend))
+        extra = xp.multiply_no_nan(unweighted, gamma * rate * (q - p + (gamma - 1.0) * rate))
+        return Terms(value, gradient, factor * (curvature + 2.0 * gamma * rate * slope + extra))
 
 
 @quiet
-def focused(surprise: Array, gamma: float) -> tuple[Array, Array]:
-    """`(1 - p)^γ · surprise` for `surprise = -log p`, and its derivative by the surprise."""
+def of_cross_entropy(cross_entropy: Array, gamma: float) -> tuple[Array, Array]:
+    """The focal loss as a function of the cross-entropy `-log p`, and its derivative by that."""
     if gamma == 0.0:
-        return surprise, namespace(surprise).zeros_like(surprise) + 1.0
-    xp = namespace(surprise)
-    p = xp.exp(-surprise)
-    miss = -xp.expm1(-surprise)
-    factor = _power(miss, gamma)
-    return factor * surprise, factor * (1.0 + gamma * _ratio(xp.multiply_no_nan(surprise, p), miss))
+        return cross_entropy, namespace(cross_entropy).zeros_like(cross_entropy) + 1.0
+    xp = namespace(cross_entropy)
+    p = xp.exp(-cross_entropy)
+    error = -xp.expm1(-cross_entropy)
+    factor = _power(error, gamma)
+    return factor * cross_entropy, factor * (
+        1.0 + gamma * _ratio(xp.multiply_no_nan(cross_entropy, p), error)
+    )
 
 
 @quiet
 def log_probability_terms(labels: Array, log_p: Array, gamma: float) -> Terms:
     """`-Σ y (1 - p)^γ log p`, and its gradient by `log p`. It is the cross-entropy if `γ` is 0."""
     xp = namespace(log_p)
-    each, slope = focused(-log_p, gamma)
+    each, slope = of_cross_entropy(-log_p, gamma)
     return Terms(xp.squeeze(xp.row_sum(xp.multiply_no_nan(each, labels))), -labels * slope)

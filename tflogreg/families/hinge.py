@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from tflogreg.families import hessians
 from tflogreg.families.arrays import Array, namespace, quiet
@@ -20,7 +20,6 @@ class MarginLoss(FromTerms):
 
     symmetric: ClassVar[bool] = True
     has_margin: ClassVar[bool] = True
-    convex: ClassVar[bool] = True
 
     @property
     def link(self) -> None:
@@ -57,6 +56,8 @@ class Hinge(MarginLoss):
 
     smoothing: float = 0.0
 
+    convex: ClassVar[bool] = True
+
     @property
     def has_kink(self) -> bool:
         return not self.smoothing
@@ -80,6 +81,8 @@ class Hinge(MarginLoss):
 @dataclass(frozen=True)
 class SquaredHinge(MarginLoss):
     """`max(0, 1 - y·z)²`."""
+
+    convex: ClassVar[bool] = True
 
     def of_shortfall(self, shortfall: Array, order: int) -> Terms:
         xp = namespace(shortfall)
@@ -116,11 +119,15 @@ class MulticlassHinge(Family):
     has_probabilities: ClassVar[bool] = False
 
     @property
+    def convex(self) -> bool:
+        return self.loss.convex
+
+    @property
     def has_kink(self) -> bool:
         return self.loss.has_kink
 
     def smoothed(self, smoothing: float) -> "MulticlassHinge":
-        return MulticlassHinge(Hinge(smoothing), self.num_classes)
+        return MulticlassHinge(cast(MarginLoss, self.loss.smoothed(smoothing)), self.num_classes)
 
     @quiet
     def terms(self, labels: Array, scores: Array, order: int = 2) -> Terms:

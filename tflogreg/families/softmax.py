@@ -38,13 +38,13 @@ def _lifted_exp(shifted: Array) -> Array:
     return root * (root * _LIFT)
 
 
-def _excess(shifted: Array) -> Array:
-    """`Σ exp(shifted) - 1` for rows whose largest entry is 0."""
-    xp, lifted = namespace(shifted), _lifted_exp(shifted)
+def _excess(lifted: Array) -> Array:
+    """`Σ exp(shifted) - 1` for rows whose largest entry is 0, from their `_lifted_exp`."""
+    xp = namespace(lifted)
     total = xp.row_sum(lifted) / _LIFT
     # If the total is under 1.5, then every term but the peak's 1 is under 0.5. So `min(e, 1 - e)`
     # leaves out just the peak, which would absorb the small terms.
-    without_peak = xp.row_sum(xp.where(lifted < 0.5 * _LIFT, lifted, _LIFT - lifted)) / _LIFT
+    without_peak = xp.row_sum(xp.minimum(lifted, _LIFT - lifted)) / _LIFT
     return xp.where(total < 1.5, without_peak, total - 1.0)
 
 
@@ -56,12 +56,19 @@ def softmax(scores: Array) -> Array:
     return exponentials / xp.maximum(xp.row_sum(exponentials), 1.0)
 
 
-@quiet
 def log_softmax(scores: Array) -> Array:
     """The log-probabilities."""
-    xp = namespace(scores)
+    return softmax_with_log(scores)[1]
+
+
+@quiet
+def softmax_with_log(scores: Array, temperature: Array = None) -> tuple[Array, Array]:
+    """The probabilities and the log-probabilities, of the scores over any `temperature`."""
     shifted = _minus(scores, _peak(scores))
-    return shifted - xp.log1p(_excess(shifted))
+    shifted = shifted if temperature is None else shifted * (1.0 / temperature)
+    lifted = _lifted_exp(shifted)
+    excess = _excess(lifted)
+    return lifted * (1.0 / (_LIFT + _LIFT * excess)), shifted - namespace(scores).log1p(excess)
 
 
 @quiet
@@ -84,7 +91,7 @@ def z_loss_terms(scores: Array, order: int) -> Terms:
     """The terms of `(log Σ exp z)²`, which keeps the logits of a language model from drifting."""
     xp, peak = namespace(scores), _peak(scores)
     shifted = _minus(scores, peak)
-    excess = _excess(shifted)
+    excess = _excess(_lifted_exp(shifted))
     log_sum = peak + xp.log1p(excess)
     if order == 0:
         return Terms(xp.squeeze(xp.square(log_sum)))
@@ -102,7 +109,8 @@ def index_terms(labels: Array, scores: Array, order: int) -> Terms:
     others = xp.put(scores, labels, -math.inf)
     peak = _peak(others)
     exponentials = xp.exp(_minus(others, peak))
-    # Both masses are measured from the row's largest score, so one of the two roots is 1.
+    # Both masses are rescaled to the row's largest score, by `exp(-|lead|)` for the smaller one.
+    # That factor is applied as two square roots, so that it can't underflow too early.
     lead = _minus(xp.pick(scores, labels), peak)
     root = xp.exp(-0.5 * xp.abs(lead))
     own_root, other_root = xp.where(lead >= 0.0, 1.0, root), xp.where(lead >= 0.0, root, 1.0)
@@ -124,8 +132,8 @@ def dense_terms(labels: Array, scores: Array, order: int) -> Terms:
     """The terms of `-Σ y log softmax(z)`, for any finite labels `y` with one column a class."""
     xp, peak = namespace(scores), _peak(scores)
     total = xp.row_sum(labels)
-    # The formula needs `Σ exp(z - peak) - 1`. Each class subtracts its label's share of that 1.
-    # The loss is tiny only if the whole label is on the peak, whose term is then exactly 0.
+    # The formula needs `Σ exp(z - peak) - 1`, which is summed as `Σ (exp(z - peak) - y / Σy)`. The
+    # loss is tiny only if the whole label is on the peak, whose term is then exactly 0.
     has_shares = xp.abs(total) > _SMALLEST_TOTAL
     shares = labels / xp.where(has_shares, total, math.inf) * _LIFT
     lifted = xp.where(
@@ -150,7 +158,7 @@ def dense_terms(labels: Array, scores: Array, order: int) -> Terms:
 def linear_terms(labels: Array, scores: Array) -> Terms:
     """The value and gradient of `dense_terms`, in the form to differentiate by the labels.
 
-    The shares in `dense_terms` cancel badly in that derivative if the labels sum to nearly 0.
+    In that derivative, the terms `y / Σy` of `dense_terms` cancel badly if `Σy` is nearly 0.
     """
     xp = namespace(scores)
     value = -xp.row_sum(xp.multiply_no_nan(log_softmax(scores), labels))

@@ -10,6 +10,8 @@ from tflogreg.kernels import arrays, gradients, portable, routes
 from tflogreg.kernels.internals import inside_xla, is_watched
 from tflogreg.kernels.routes import Route
 
+_NARROW = 16  # As for `Kernel.narrow`.
+
 
 def sigmoid(scores: tf.Tensor) -> tf.Tensor:
     """The sigmoid of a float32 or float64 vector."""
@@ -27,7 +29,8 @@ def log_softmax(scores: tf.Tensor) -> tf.Tensor:
 
 
 def _apply(formula: Callable, *tensors: tf.Tensor) -> tf.Tensor:
-    return formula(*tensors)
+    is_of_rows = tensors[0].shape.rank == 2
+    return arrays.by_rows(_NARROW if is_of_rows else 0, formula, *tensors)
 
 
 def _apply_portably(formula: Callable, scores: tf.Tensor) -> tf.Tensor:

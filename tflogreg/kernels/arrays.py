@@ -195,9 +195,20 @@ def using(namespace: type[TensorFlowArrays]) -> Iterator[None]:
         _current.reset(token)
 
 
-def transposed() -> contextlib.AbstractContextManager[None]:
-    """Within this, the formulas take their rows along the first axis."""
-    return using(_TransposedArrays)
+def by_rows(narrow: int, formula: Callable, *tensors: tf.Tensor | None) -> Any:
+    """`formula(*tensors)`. XLA doesn't vectorise short rows, so it gets them as columns.
+
+    The first tensor is a matrix, whose rows are short if they have at most `narrow` entries.
+    """
+
+    def flipped(x: tf.Tensor | None) -> tf.Tensor | None:
+        return x if x is None or x.shape.rank < 2 else tf.transpose(x)
+
+    assert tensors[0] is not None
+    if not (inside_xla() and 0 < (tensors[0].shape[-1] or 0) <= narrow):
+        return formula(*tensors)
+    with using(_TransposedArrays):
+        return tf.nest.map_structure(flipped, formula(*map(flipped, tensors)))
 
 
 arrays.namespace.register(tf.Tensor, lambda _: _current.get())

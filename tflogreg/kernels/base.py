@@ -38,7 +38,7 @@ class Kernel(ABC):
     sparse: ClassVar[bool] = False
     """Whether the labels are a vector of class indices, as opposed to having the scores' rank."""
     narrow: ClassVar[int] = 0
-    """XLA doesn't vectorise short rows, so rows up to this length are transposed for it."""
+    """Up to this length of a row, XLA is faster with the rows as columns: see `arrays.by_rows`."""
 
     @abstractmethod
     def terms(self, scores: tf.Tensor, operands: Operands, order: int) -> Terms:

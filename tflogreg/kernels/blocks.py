@@ -11,7 +11,7 @@ from tflogreg.kernels.routes import Route
 
 # A block aims at this many logits, which mostly stay in the processor's cache.
 _LOGITS = 2**23
-# Each block reads the whole kernel and adds to its gradient, which fewer rows don't pay for.
+# Each block reads the whole kernel and adds to its gradient, which is too costly for fewer rows.
 _MIN_ROWS, _MAX_ROWS = 256, 2**14
 
 

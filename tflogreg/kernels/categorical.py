@@ -133,8 +133,8 @@ class SparseFocal(_OfClasses):
         if self.epsilon is not None:
             one_hot = Operands(xp.marks(indices, xp.width(scores)))
             return DenseFocal(self.epsilon, self.gamma).terms(scores, one_hot, order)
-        surprise, gradient, _ = softmax.index_terms(indices, scores, 1)
-        value, slope = focal.focused(surprise, self.gamma)
+        cross_entropy, gradient, _ = softmax.index_terms(indices, scores, 1)
+        value, slope = focal.of_cross_entropy(cross_entropy, self.gamma)
         return Terms(value, gradient * xp.as_column(slope))
 
 

@@ -64,7 +64,7 @@ def require(checks: Iterable[Check]) -> tf.Tensor | None:
 
 
 def after(passed: tf.Tensor | None, x: tf.Tensor) -> tf.Tensor:
-    """`x`, which a graph computes only once what `require` returned is there."""
+    """`x`, made to wait in a graph for the checks whose result `require` gave as `passed`."""
     if passed is None:
         return x
     with tf.control_dependencies([passed]):

@@ -20,18 +20,7 @@ class LogitDivergence(Kernel):
 
     def terms(self, scores: tf.Tensor, operands: Operands, order: int) -> Terms:
         teacher = tf.cast(operands.labels, scores.dtype)
-        if operands.temperature is None:
-            return divergence.logit_terms(teacher, scores, order)
-        # Dividing differences from the peak, not the logits themselves, keeps their precision.
-        teacher, scores = (_from_peak(x) / operands.temperature for x in (teacher, scores))
-        value, gradient, _ = divergence.logit_terms(teacher, scores, order)
-        return Terms(value, gradient / operands.temperature if order else None)
-
-
-def _from_peak(logits: tf.Tensor) -> tf.Tensor:
-    xp = namespace(logits)
-    peak = tf.stop_gradient(xp.row_max(logits))
-    return logits - xp.where(tf.math.is_finite(peak), peak, 0.0)
+        return divergence.logit_terms(teacher, scores, order, operands.temperature)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ In a graph, `tf.custom_gradient` puts its closure in a global registry for good.
 runs inside our own functions, which are traced once, and never holds on to a user's graph.
 """
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +18,6 @@ import tensorflow as tf
 from tflogreg.families import namespace
 from tflogreg.kernels import arrays, routes
 from tflogreg.kernels.base import Kernel, Operands, widened
-from tflogreg.kernels.internals import inside_xla
 from tflogreg.kernels.routes import Route
 
 
@@ -85,7 +85,8 @@ def _attached(static: tuple[Kernel, Route], scores: tf.Tensor, *given: Any) -> t
         gradient = attach(gradient, [scores, *floats], second_order)
     if not floats:
         return attach(value, [scores], by_scores), valid
-    # These are two steps so that an eager tape skips the first unless it watches an operand.
+    # The operands' gradients are attached in a step of their own, so that an eager tape computes
+    # them only if it watches an operand.
     inputs = [attach(value, floats, by_operands), scores]
     return attach(value, inputs, lambda upstream: (upstream, by_scores(upstream))), valid
 
@@ -93,20 +94,18 @@ def _attached(static: tuple[Kernel, Route], scores: tf.Tensor, *given: Any) -> t
 def forward(static: tuple[Kernel, int], scores: tf.Tensor, *given: Any) -> Evaluation:
     """A kernel's losses and, if the order is 1, their gradients."""
     kernel, order = static
-    if not (kernel.per_row and inside_xla() and (scores.shape[1] or math.inf) <= kernel.narrow):
-        return _evaluated(kernel, scores, Operands(*given), order)
-    scores, *flipped = (x if x is None else tf.transpose(x) for x in (scores, *given))
-    with arrays.transposed():
-        found = _evaluated(kernel, scores, Operands(*flipped), order)
-    return found._replace(gradient=tf.transpose(found.gradient)) if order else found
+    return arrays.by_rows(
+        kernel.narrow, functools.partial(_evaluated, kernel, order), scores, *given
+    )
 
 
-def _evaluated(kernel: Kernel, scores: tf.Tensor, operands: Operands, order: int) -> Evaluation:
-    xp, flags = namespace(scores), []
+def _evaluated(kernel: Kernel, order: int, scores: tf.Tensor, *given: Any) -> Evaluation:
+    xp, operands, flags = namespace(scores), Operands(*given), []
     value, gradient, _ = kernel.terms(widened(scores), operands, order)
     for rule in kernel.rules(scores, operands.labels):
         flags.append(valid := rule.test())
-        # A selection also keeps XLA from moving the formula into a sum over it, which is slower.
+        # Even where the value is NaN already, this `where` pays: without it XLA moves the whole
+        # formula into the caller's sum, which it runs more slowly.
         value = xp.where(valid, value, math.nan)
         if order and not rule.gives_nan:
             valid = xp.as_column(valid) if kernel.per_row else valid
@@ -115,7 +114,7 @@ def _evaluated(kernel: Kernel, scores: tf.Tensor, operands: Operands, order: int
 
 
 def _backward(kernel: Kernel, scores: tf.Tensor, upstream: tf.Tensor, *given: Any) -> tf.Tensor:
-    gradient = _evaluated(kernel, scores, Operands(*given), 1).gradient
+    gradient = _evaluated(kernel, 1, scores, *given).gradient
     return tf.cast(tf.math.multiply_no_nan(gradient, upstream), scores.dtype)
 
 
@@ -125,7 +124,7 @@ def _by_operands(
     """The gradients of `Σ upstream · loss` by the float operands."""
     scores, *given = _local(scores, *operands)
     skipped = tf.equal(upstream[:, None] if kernel.per_row else upstream, 0.0)
-    value = kernel.operand_terms(*_harmless(skipped, scores, given)).value
+    value = kernel.operand_terms(*_without_skipped_nan(skipped, scores, given)).value
     return _autodiff(value, [given[i] for i in _differentiable(kernel, given)], upstream)
 
 
@@ -133,7 +132,7 @@ def _second_order(kernel: Kernel, scores: tf.Tensor, direction: tf.Tensor, *oper
     """The gradients of `Σ direction · gradient` by the scores and the float operands."""
     scores, *given = _local(scores, *operands)
     skipped = tf.reduce_all(tf.equal(direction, 0.0), -1, keepdims=True)
-    inputs = _harmless(skipped, scores, given)
+    inputs = _without_skipped_nan(skipped, scores, given)
     sources = [scores, *(given[i] for i in _differentiable(kernel, given))]
     found = _autodiff(kernel.operand_terms(*inputs).gradient, sources, direction)
     if (curvature := kernel.terms(*inputs, 2).curvature) is not None:
@@ -146,7 +145,9 @@ def _local(*tensors: Any) -> list[Any]:
     return [x if x is None else tf.identity(x) for x in tensors]
 
 
-def _harmless(skipped: tf.Tensor, scores: tf.Tensor, given: Sequence[Any]) -> tuple[Any, Operands]:
+def _without_skipped_nan(
+    skipped: tf.Tensor, scores: tf.Tensor, given: Sequence[Any]
+) -> tuple[Any, Operands]:
     """The inputs without the NaN in skipped rows, which autodiff would multiply by 0."""
 
     def finite(x: Any) -> Any:

@@ -112,7 +112,9 @@ def embed(
 
     count = tf.shape(images)[0]
     rows = tf.reshape(images, (-1, int(np.prod(image_shape))))
-    chunks = tf.reshape(tf.pad(rows, [[0, -count % chunk], [0, 0]]), (-1, chunk, *image_shape))
+    chunks = tf.reshape(
+        tf.pad(rows, [[0, (chunk - count % chunk) % chunk], [0, 0]]), (-1, chunk, *image_shape)
+    )
     shape = (*cells.tolist(), width)
     signature = tf.TensorSpec((chunk, *shape), filters.dtype)
     pooled = tf.map_fn(pool, chunks, fn_output_signature=signature, parallel_iterations=2)

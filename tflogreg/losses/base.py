@@ -82,12 +82,13 @@ class Loss(keras.losses.Loss):
         return result
 
     def weighed(self, y_true: Any, y_pred: Any, weights: Any, dtype: tf.DType) -> tuple[Any, Any]:
-        """The weighted losses of a dense batch, and their weights, which are 0 where masked."""
-        call = _call(y_true, y_pred, dtype, weights)
+        """The weighted losses of a dense batch, and the weights that their mean divides by."""
+        call = _call(y_true, y_pred, dtype, weights)._replace(divisor=Divisor.WEIGHTS)
         losses = self._losses(call)
         weights, _ = reductions.weights_of(losses, call.weights, call.mask)
         values = reductions.reduce(losses, None, call.weights, call.mask)
-        return values, tf.ones_like(values) if weights is None else weights
+        weights = tf.ones_like(values) if weights is None else weights
+        return values, weights if losses.shares is None else weights * losses.shares
 
     @conversion.entry_point
     def call(self, y_true: Any, y_pred: Any) -> Any:

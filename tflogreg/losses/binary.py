@@ -99,11 +99,10 @@ class BinaryFocalCrossentropy(_OfLogits):
     ) -> None:
         super().__init__(name, reduction, dtype)
         conversion.smoothing_or_none(label_smoothing)
-        options.finite_number("gamma", gamma)
         options.check_weights("alpha", alpha)
         self.apply_class_balancing = apply_class_balancing
         self.alpha = alpha
-        self.gamma = gamma
+        self.gamma = options.finite_number("gamma", gamma)
         self.from_logits = from_logits
         self.label_smoothing = label_smoothing
         self.axis = axis
@@ -113,7 +112,7 @@ class BinaryFocalCrossentropy(_OfLogits):
 
     def _binary_loss(self) -> families.BinaryLoss:
         has_alpha = self.apply_class_balancing and self._is_alpha_constant()
-        return families.Focal(float(self.gamma), self.alpha if has_alpha else None)
+        return families.Focal(self.gamma, self.alpha if has_alpha else None)
 
     def _each(self, call: Call) -> Losses:
         each = super()._each(call)

@@ -20,10 +20,9 @@ class _Focal(CategoricalLoss):
         self, alpha: Any, gamma: float, from_logits: bool, axis: int, *common: Any
     ) -> None:
         super().__init__(*common)
-        options.finite_number("gamma", gamma)
         options.check_weights("alpha", alpha)
         self.alpha = alpha
-        self.gamma = gamma
+        self.gamma = options.finite_number("gamma", gamma)
         self.from_logits = from_logits
         self.axis = axis
 
@@ -67,7 +66,7 @@ class CategoricalFocalCrossentropy(_Focal):
 
     def _losses(self, call: Call) -> Losses:
         labels, scores, epsilon = self._dense(call)
-        kernel, alpha = DenseFocal(epsilon, float(self.gamma)), self._alpha(scores)
+        kernel, alpha = DenseFocal(epsilon, self.gamma), self._alpha(scores)
         smoothing = conversion.smoothing_or_none(self.label_smoothing)
         return evaluate(kernel, labels, scores, smoothing=smoothing, pos_weight=alpha)
 
@@ -94,7 +93,7 @@ class SparseCategoricalFocalCrossentropy(_Focal):
 
     def _losses(self, call: Call) -> Losses:
         labels, scores, epsilon = self._sparse(call)
-        losses = evaluate(SparseFocal(epsilon, float(self.gamma)), labels, scores)
+        losses = evaluate(SparseFocal(epsilon, self.gamma), labels, scores)
         alpha = self._alpha(scores)
         alpha = options.of_labels(alpha, labels) if alpha.shape.rank else alpha
         values = tf.math.multiply_no_nan(losses.values, alpha)

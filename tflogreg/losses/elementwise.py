@@ -32,7 +32,7 @@ class ElementwiseLoss(Loss):
             return _mean_along(self.axis, each)
         if call.divisor is not Divisor.ONE or rank == 1:
             return each
-        # A sum is of the samples' means, with weights as without.
+        # "sum" adds up the samples' means, also when each prediction has a weight.
         count = tf.reduce_prod(tf.gather(tf.shape(each.values), np.mod(self.axis, rank)))
         return each._replace(values=each.values / tf.cast(count, each.values.dtype))
 

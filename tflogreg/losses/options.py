@@ -14,10 +14,13 @@ from tflogreg.kernels import checks
 
 
 def finite_number(name: str, value: Any) -> float:
-    """`value` as a `float`, if it is one finite number."""
-    number = np.asarray(value).item() if np.ndim(value) == 0 else None
+    """`value` as a `float`, if it is one finite number that can't change."""
+    is_constant = not hasattr(value, "assign") and np.ndim(value) == 0
+    number = np.asarray(value).item() if is_constant else None
     if not (isinstance(number, numbers.Real) and math.isfinite(number)):
-        raise ValueError(f"`{name}` must be a finite number. Received: {name}={value!r}")
+        raise ValueError(
+            f"`{name}` must be a finite number, not a variable. Received: {name}={value!r}"
+        )
     return float(number)
 
 

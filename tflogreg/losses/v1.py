@@ -25,7 +25,7 @@ def _reduced(
     if isinstance(weights, int | float) and weights == 1:
         weights = None
     else:
-        weights = conversion.as_labels(weights, losses.values)
+        weights = conversion.as_labels(weights, losses.values, "weights")
         losses = losses._replace(values=_with_rank_of(weights, losses.values))
     result = tf.cast(reduction.reduce(losses, divisor, weights), dtype)
     return tf.identity(result, scope) if scope else result
@@ -99,7 +99,7 @@ def sparse_softmax_cross_entropy(
     logits = conversion.as_floats(logits)
     labels = shapes.drop_label_axis(conversion.as_tensor(labels, "labels"), logits)
     if not isinstance(weights, int | float):
-        weights = shapes.drop_label_axis(conversion.as_labels(weights, logits), logits)
+        weights = shapes.drop_label_axis(conversion.as_labels(weights, logits, "weights"), logits)
     losses = evaluate(SparseSoftmax(), labels, logits)
     return _reduced(losses, weights, scope, reduction, logits.dtype)
 

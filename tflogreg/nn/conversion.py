@@ -32,9 +32,9 @@ def as_tensor(x: Any, name: str, dtype_hint: tf.DType | None = None) -> tf.Tenso
     return tf.convert_to_tensor(x, dtype_hint=None if hasattr(x, "dtype") else dtype_hint)
 
 
-def as_labels(labels: Any, logits: tf.Tensor) -> tf.Tensor:
-    """`labels` as a tensor."""
-    return as_tensor(labels, "labels", tf.float64 if logits.dtype == tf.float64 else None)
+def as_labels(labels: Any, logits: tf.Tensor, name: str = "labels") -> tf.Tensor:
+    """Labels or weights as a tensor. Python numbers are as precise as the logits."""
+    return as_tensor(labels, name, tf.float64 if logits.dtype == tf.float64 else None)
 
 
 def smoothing_or_none(label_smoothing: Any) -> Any:

@@ -55,7 +55,7 @@ def weighted_cross_entropy_with_logits(
     """
     logits = conversion.as_floats(logits)
     labels = conversion.as_labels(labels, logits)
-    pos_weight = conversion.as_labels(pos_weight, logits)
+    pos_weight = conversion.as_labels(pos_weight, logits, "pos_weight")
     if pos_weight.shape.rank != 0:
         logits, pos_weight = shapes.broadcast(shapes.matched(labels, logits), pos_weight)
         labels, _ = shapes.broadcast(labels, logits)
