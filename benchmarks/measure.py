@@ -1,5 +1,6 @@
 """Timing, memory and table helpers for the benchmarks."""
 
+import itertools
 import math
 import multiprocessing
 import statistics
@@ -64,5 +65,5 @@ def added_memory(call: Callable[[], Any]) -> int:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print a Markdown table."""
-    for cells in [header, ["---"] * len(header), *rows]:
+    for cells in itertools.chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
