@@ -171,3 +171,16 @@ def test_a_signal_ends_a_real_run_with_no_file_traceback_or_log_noise(tmp_path, 
     assert seen.splitlines()[-1] == "tflogreg: interrupted."
     assert not any(noise in seen for noise in ("Traceback", "XLA service", "cuInit"))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "command", ["compare --models lda", "sweep --normalize none --optimizer sgd --epochs 1 --l2 0"]
+)
+def test_the_classes_and_their_sizes_are_printed(tmp_path, capsys, command):
+    y = np.repeat(["cats", "dogs", "to sort"], [30, 40, 2])
+    np.savez(tmp_path / "a.npz", x=np.random.default_rng(0).normal(size=(72, 3)), y=y)
+    name, *flags = command.split()
+    assert main([name, str(tmp_path / "a.npz"), "--out", str(tmp_path / "out"), *flags]) == 0
+    printed = capsys.readouterr().out
+    assert "'dogs' (40), 'cats' (30), 'to sort' (2)." in printed
+    assert "no test rows: 'to sort'." in printed

@@ -177,3 +177,9 @@ def test_split_is_a_stratified_partition_that_keeps_every_class(counts, seed):
     assert set(labels[kept]) == set(labels)
     assert np.abs(np.bincount(labels[held], minlength=len(counts)) - 0.1 * counts).max() < 2
     np.testing.assert_array_equal(held, datasets.stratified_split(labels, 0.1, seed)[1])
+
+
+def test_a_long_list_of_classes_keeps_the_smallest():
+    y = np.repeat(np.arange(100), [20] * 50 + [5] + [20] * 49)
+    (sentence,) = datasets.from_arrays(y[:, None], y).class_sentences()
+    assert "88 more" in sentence and sentence.endswith("'50' (5).") and len(sentence) < 250

@@ -42,7 +42,7 @@ def test_a_folder_as_people_save_it(tmp_path):
         save(folder / "g.jpg", format="WEBP"),
         save(folder / "more" / "h.tiff"),
     ]
-    save(tmp_path / "Train" / "ant" / "a.png")
+    save(tmp_path / "Train" / "ant" / "ant.png")
     save(tmp_path / "TEST" / composed / "a.png")
     save(tmp_path / "Train" / ".ipynb_checkpoints" / "a.png")
     for stray in (".DS_Store", "Thumbs.db", "._a.JPG", "notes.txt", "../.DS_Store"):

@@ -126,7 +126,10 @@ def test_a_perfect_score_on_few_rows_still_has_a_margin():
 
 def test_a_faint_signal_is_found_beyond_the_flat_start_of_the_path():
     y = np.arange(400) % 2
-    data = datasets.from_arrays(np.full((400, 2, 2), 100, np.uint8) + y[:, None, None], y)
+    x = np.full((400, 4, 2), 100, np.uint8)
+    x[:, :2] += y[:, None, None].astype(np.uint8)
+    x[:, 2:] = np.random.default_rng(0).integers(0, 4, (400, 2, 2))  # This makes the images differ.
+    data = datasets.from_arrays(x, y)
     assert compare(data, "softmax", progress=False).table.test_log_loss[0] < 0.2
 
 

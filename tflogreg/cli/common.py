@@ -65,7 +65,7 @@ def flattened(words: Iterable[Iterable[Any]]) -> list[Any]:
 
 
 def print_data(data: Data) -> None:
-    print("", data, *data.notes, sep="\n")
+    print("", data, *data.class_sentences(), *data.notes, sep="\n")
 
 
 def print_next_steps(out: Path, *more_lines: str) -> None:

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tflogreg.datasets import arrays, memory
+from tflogreg.datasets import arrays, duplicates, memory
 from tflogreg.datasets.image_set import ImageSet, open_images
 from tflogreg.datasets.images import ImageFormat, ImageSource
 from tflogreg.datasets.sizing import Sizing, described
 from tflogreg.datasets.splits import TEST_FRACTION, stratified_split
 
 ArrayOrImages = np.ndarray | ImageSet
+
+_SHOWN_AT_EACH_END = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +32,8 @@ class Data:
         notes: sentences on whatever the loader decided by itself, such as a split.
         image_format: how the rows were made from images, if they were.
         test_files: the file of each test row, if the rows come from a folder.
+        train_groups: if some training images are identical, a number for each training row that
+            it shares with its copies. `stratified_split` takes it as `groups`.
     """
 
     name: str
@@ -41,6 +45,7 @@ class Data:
     notes: tuple[str, ...] = ()
     image_format: ImageFormat | None = None
     test_files: tuple[str, ...] = ()
+    train_groups: np.ndarray | None = None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -72,11 +77,33 @@ class Data:
         )
         return replace(self, x_train=self.x_train[:], x_test=self.x_test[:])
 
+    def class_sentences(self) -> list[str]:
+        """The classes with their numbers of rows, and any that the test scores leave out."""
+        tested = np.bincount(self.y_test, minlength=self.num_classes)
+        counts = np.bincount(self.y_train, minlength=self.num_classes) + tested
+        # Largest first, so that a shortened list still ends with any class that is a stray folder.
+        order = np.argsort(-counts, kind="stable")
+        sizes = _shortened([f"{self.class_names[i]!r} ({counts[i]:,})" for i in order])
+        sentences = [f"The classes, with their numbers of rows, are {sizes}."]
+        if untested := [repr(self.class_names[i]) for i in order if not tested[i]]:
+            sentences.append(
+                f"The test scores say nothing about the {len(untested):,} class(es) with no test "
+                f"rows: {_shortened(untested)}."
+            )
+        return sentences
+
     def __repr__(self) -> str:
         return (
             f"{self.name}: {len(self.y_train):,} training and {len(self.y_test):,} test rows "
             f"of shape {self.input_shape}, {self.num_classes} classes"
         )
+
+
+def _shortened(items: list[str]) -> str:
+    """The items with commas between them. Of a long list, only the two ends are shown."""
+    if (hidden := len(items) - 2 * _SHOWN_AT_EACH_END) > 1:
+        items = [*items[:_SHOWN_AT_EACH_END], f"… {hidden:,} more …", *items[-_SHOWN_AT_EACH_END:]]
+    return ", ".join(items)
 
 
 def image_shape_of(row_shape: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -100,15 +127,21 @@ def from_arrays(
     Labels have shape (N,) or (N, 1), and are whole numbers, booleans or strings. The classes are
     the distinct training labels, sorted. With `class_names`, labels are indices into it.
     Without test arrays, a seeded, stratified fifth of the rows becomes the test set.
+    Identical images stay on one side of it. Repeated feature vectors count as separate rows.
 
     >>> data = from_arrays([[0.0], [1.0]], ["no", "yes"], [[0.9]], ["yes"])
     >>> data.class_names, data.y_test.tolist()
     (('no', 'yes'), [1])
     """
     x, y = arrays.checked_part("train", x_train, y_train)
+    are_images = image_shape_of(x.shape[1:]) is not None
     if x_test is None and y_test is None:
-        train, test, note = _split(y)
-        return _numbered(name, x[train], y[train], x[test], y[test], class_names, [*notes, note])
+        groups = duplicates.find_groups(x) if are_images else None
+        train, test, note = _split(y, groups)
+        data = _numbered(name, x[train], y[train], x[test], y[test], class_names, [*notes, note])
+        if groups is None:
+            return data
+        return _with_duplicates(data, groups[train], duplicates.describe(groups, y, len(y), x))
     if x_test is None or y_test is None:
         raise ValueError("Give both `x_test` and `y_test`, or neither. Received: only one of them.")
     x_test, y_test = arrays.checked_part("test", arrays.in_column_order(x_test, x_train), y_test)
@@ -117,7 +150,13 @@ def from_arrays(
             "Rows of `x_train` and `x_test` must have one shape. "
             f"Received: {x.shape[1:]} and {x_test.shape[1:]}."
         )
-    return _numbered(name, x, y, x_test, y_test, class_names, notes)
+    data = _numbered(name, x, y, x_test, y_test, class_names, notes)
+    if not are_images:
+        return data
+    rows, labels = [*x, *x_test], np.concatenate([data.y_train, data.y_test])
+    groups = duplicates.find_groups(rows)
+    found = duplicates.describe(groups, labels, len(y), rows)
+    return _with_duplicates(data, groups[: len(y)], found)
 
 
 def from_images(
@@ -132,15 +171,19 @@ def from_images(
     """A data set of images, with the training images first. They are decoded when needed."""
     x, image_format, size_notes = open_images(sources, sizing)
     notes = [*notes, *size_notes]
+    # Where the pixels are at hand, comparing them is quicker than reading the files again.
+    groups = duplicates.find_groups(sources if isinstance(x, ImageSet) else x)
+    labels = y_train if y_test is None else np.concatenate([y_train, y_test])
+    found = duplicates.describe(groups, labels, len(y_train), sources)
     train: Any = slice(len(y_train))
     test: Any = slice(len(y_train), None)
     if y_test is None:
-        train, test, note = _split(y_train)
+        train, test, note = _split(y_train, groups)
         y_train, y_test, notes = y_train[train], y_train[test], [*notes, note]
-    x_train, x_test = (x.subset(r) if isinstance(x, ImageSet) else x[r] for r in (train, test))
+    data = _numbered(name, _take(x, train), y_train, _take(x, test), y_test, class_names, notes)
     test_sources = (sources[row] for row in np.arange(len(sources))[test])
     return replace(
-        _numbered(name, x_train, y_train, x_test, y_test, class_names, notes),
+        _with_duplicates(data, groups[train], found),
         image_format=image_format,
         test_files=tuple(source for source in test_sources if isinstance(source, str)),
     )
@@ -156,19 +199,32 @@ def resized(data: Data, sizing: Sizing) -> Data:
             f"shape {data.input_shape} and dtype {data.x_train.dtype}. Leave it out."
         )
     sizing = replace(sizing, channels=data.image_shape[2])
-    sources = [*data.x_train[:], *data.x_test[:]]
-    result = from_images(
-        sources, data.y_train, data.y_test, sizing, data.name, data.class_names, data.notes
-    )
+    x, image_format, notes = open_images([*data.x_train[:], *data.x_test[:]], sizing)
     # Files that arrive later need the same scale as those that these rows were decoded from.
-    if data.image_format and result.image_format:
-        image_format = replace(result.image_format, value_range=data.image_format.value_range)
-        return replace(result, image_format=image_format, test_files=data.test_files)
-    return result
+    if data.image_format:
+        image_format = replace(image_format, value_range=data.image_format.value_range)
+    return replace(
+        data,
+        x_train=_take(x, slice(len(data.y_train))),
+        x_test=_take(x, slice(len(data.y_train), None)),
+        notes=(*data.notes, *notes),
+        image_format=image_format,
+    )
 
 
-def _split(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
-    train, test = stratified_split(labels, TEST_FRACTION, seed=0)
+def _take(x: ArrayOrImages, rows: Any) -> ArrayOrImages:
+    return x.subset(rows) if isinstance(x, ImageSet) else x[rows]
+
+
+def _with_duplicates(data: Data, train_groups: np.ndarray, notes: Sequence[str]) -> Data:
+    has_copies = len(np.unique(train_groups)) < len(train_groups)
+    return replace(
+        data, notes=(*data.notes, *notes), train_groups=train_groups if has_copies else None
+    )
+
+
+def _split(labels: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, str]:
+    train, test = stratified_split(labels, TEST_FRACTION, seed=0, groups=groups)
     note = (
         f"There is no test part, so a seeded, stratified split sets aside {len(test):,} of the "
         f"{len(labels):,} rows as the test set."

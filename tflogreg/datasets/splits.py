@@ -7,17 +7,20 @@ VALIDATION_FRACTION = 0.1  # The share of the training rows that is held out to 
 
 
 def stratified_split(
-    labels: np.ndarray, fraction: float, seed: int
+    labels: np.ndarray, fraction: float, seed: int, groups: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sorted indices of the rows kept and of the `fraction` held out, class by class.
 
     Unlike scikit-learn's split, it accepts rare classes: one row of every class is always kept.
+    Rows that share a value of `groups`, as identical images do, stay on one side.
 
     >>> labels = np.array([0] * 10 + [1] * 20 + [2])
     >>> kept, held = stratified_split(labels, 0.1, seed=0)
     >>> labels[held].tolist()
     [0, 1, 1]
     """
+    if groups is not None:
+        return _split_groups(labels, fraction, seed, groups)
     order = np.random.default_rng(seed).permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
     _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
@@ -32,3 +35,24 @@ def stratified_split(
         )
     order = order[np.argsort(position, kind="stable")]
     return np.sort(order[count:]), np.sort(order[:count])
+
+
+def _split_groups(
+    labels: np.ndarray, fraction: float, seed: int, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Split the first row of each group, and let the other rows follow it."""
+    first = np.sort(np.unique(groups, return_index=True)[1])
+    is_held = np.zeros(len(labels), bool)
+    if len(first) > len(np.unique(labels[first])):
+        held = first[stratified_split(labels[first], fraction, seed)[1]]
+        is_held = np.isin(groups, groups[held])
+    # A group with several labels may have taken all the rows of a class with it.
+    for label in np.setdiff1d(labels, labels[~is_held]):
+        is_held &= groups != groups[np.argmax(labels == label)]
+    if not is_held.any():
+        raise ValueError(
+            "Rows can't be held out, because identical images must stay on one side and each "
+            f"class needs one to train on. Add more images. Received: {len(labels):,} images in "
+            f"{len(np.unique(labels)):,} classes, of which only {len(first):,} are distinct."
+        )
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)

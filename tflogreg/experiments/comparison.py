@@ -161,7 +161,7 @@ def _compare(
     """The comparison, and each model's scores on the test rows."""
     data, y = extraction.data, extraction.data.y_train
     preprocessing, x, x_test = scaled(extraction)
-    kept, held = datasets.stratified_split(y, VALIDATION_FRACTION, seed)
+    kept, held = datasets.stratified_split(y, VALIDATION_FRACTION, seed, data.train_groups)
     weights = np.ones(len(x))
     weights[held] = 0
 

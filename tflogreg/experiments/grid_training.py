@@ -69,7 +69,9 @@ class _Trainer:
     def __init__(self, data: Data, grid: Grid) -> None:
         self.data, self.grid = data, grid
         self.optimizers = grid.optimizer_configs()
-        self.train, self.held = stratified_split(data.y_train, VALIDATION_FRACTION, grid.seed)
+        self.train, self.held = stratified_split(
+            data.y_train, VALIDATION_FRACTION, grid.seed, data.train_groups
+        )
         memory.require(
             self._run_bytes(max(grid.batch_size)),
             f"One run on {math.prod(data.input_shape):,} features and {data.num_classes:,} classes",

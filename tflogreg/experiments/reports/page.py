@@ -61,6 +61,7 @@ def data_sentences(data: Data, features: str) -> list[str]:
     return [
         f"The data has {len(data.y_train):,} training rows, {len(data.y_test):,} test rows and "
         f"{data.num_classes:,} classes.",
+        *data.class_sentences(),
         *data.notes,
         "" if features.lower() == "pixels" else f"The features come from {features}.",
     ]
