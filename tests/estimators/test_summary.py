@@ -105,3 +105,25 @@ def test_names_stay_text():
 def test_the_training_data_is_not_kept():
     x, y = BINARY["fair"]
     assert len(pickle.dumps(LogisticRegression(l2=0).fit(x, y))) < len(y)
+
+
+@pytest.mark.parametrize(
+    ("classes", "clusters", "expected"),
+    [
+        (2, 2, ["not valid"]),
+        (2, 3, ["not valid"]),
+        (2, 4, ["Caution"]),
+        (3, 6, ["not valid"]),
+        (3, 29, ["Caution"]),
+        (2, 30, []),
+    ],
+)
+def test_too_few_clusters_are_pointed_out(classes, clusters, expected):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(300, 2)), random.integers(0, classes, 300)
+    groups = np.arange(300) % clusters
+    summary = LogisticRegression(l2=0).fit(x, y, cluster=groups).summary()
+    for text in (str(summary), summary._repr_html_()):
+        assert [words for words in ("not valid", "Caution") if words in text] == expected
+    peer = peer_fit(sm.MNLogit, x, y, cov_type="cluster", cov_kwds={"groups": groups})
+    np.testing.assert_allclose(summary.table["std_err"], peer.bse.T.ravel(), rtol=1e-6)

@@ -239,3 +239,18 @@ def test_a_missing_feature_is_located_in_any_dtype(dtype):
     x[7, 2] = np.nan
     with pytest.raises(ValueError, match="nan in row 7, feature 2"):
         LogisticRegression().fit(DUMMIES, Y).predict(x)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_an_outcome_whose_levels_differ_only_in_spaces_is_refused(kind):
+    answers = ["yes ", *np.where(Y, "yes", "no").tolist()[1:]]
+    table, doses = kind(COLUMNS | {"y": answers}), kind({"dose": COLUMNS["dose"]})
+    for estimator, arguments in [
+        (LogisticRegression(), (table, "y")),
+        (LogisticRegression(formula="y ~ dose"), (table,)),
+        (LinearDiscriminantAnalysis(), (doses, table["y"])),
+    ]:
+        with pytest.raises(ValueError, match=r"'y' has levels that differ only in spaces.*'yes '"):
+            estimator.fit(*arguments)
+    for as_given in (np.array(answers), pd.Categorical(answers)):
+        assert len(LogisticRegression().fit(doses, as_given).classes_) == 3

@@ -78,6 +78,11 @@ class Formula:
                     "A function's arguments must be valid Python. Write a column whose name has "
                     'spaces or is a keyword as `Q("name")`, as in `C(Q("class"))`.'
                 )
+            elif "`|`" in reason:
+                reason = (
+                    "There are no random effects such as `(1 | group)`. For errors that allow for "
+                    'groups of rows, leave that term out and pass `cluster="group"` to `fit`.'
+                )
             raise ValueError(f"The formula {self.text!r} can't be used. {reason}") from error
 
 

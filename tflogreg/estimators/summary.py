@@ -14,6 +14,7 @@ from tflogreg.estimators.evidence import Evidence, check_confidence
 from tflogreg.solvers.profiles import MAX_CONFIDENCE, Profile
 
 _ODDS_RATIOS = {"odds_ratio": "coef", "odds_ratio_low": "ci_low", "odds_ratio_high": "ci_high"}
+_ENOUGH_CLUSTERS = 30  # A common rule of thumb for cluster-robust errors.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,7 +131,26 @@ class Summary:
         if self.num_missing:
             rows = "1 row" if self.num_missing == 1 else f"{self.num_missing:,} rows"
             lines.append(f"{rows} with a missing value left out")
-        return lines
+        return lines + self._cluster_cautions()
+
+    def _cluster_cautions(self) -> list[str]:
+        if self.num_clusters is None:
+            return []
+        # The clusters' gradients sum to 0, so the covariance's rank is less than their number.
+        if self.num_clusters <= len(self.table):
+            return [
+                "Warning: these errors, p-values and intervals are not valid, and may be far too "
+                "small.",
+                f"With {self.num_clusters:,} clusters for {len(self.table):,} coefficients, the "
+                "cluster-robust covariance is singular.",
+                "It needs more clusters than coefficients. Use more clusters or fewer features.",
+            ]
+        if self.num_clusters < _ENOUGH_CLUSTERS:
+            return [
+                f"Caution: with fewer than about {_ENOUGH_CLUSTERS} clusters, errors and p-values "
+                "tend to be too small."
+            ]
+        return []
 
     def _cells(self) -> pd.DataFrame:
         formats = {"z": "{:.2f}".format, "p_value": _p_value}

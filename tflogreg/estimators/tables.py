@@ -121,13 +121,18 @@ class Column(NamedTuple):
                 f"identifier. Drop it, or merge its rare levels. {as_category} "
                 f"Received: {len(levels):,} levels in {len(codes):,} rows"
             )
-        first_spelling: dict[str, str] = {}
-        for level in levels:
-            if (twin := first_spelling.setdefault(level.strip(), level)) != level:
-                raise ValueError(
-                    f"Column {self.name!r} has levels that differ only in spaces. Remove them with "
-                    f"`str.strip()`. Received: {twin!r} and {level!r}"
-                )
+        check_spaces(self.name, levels)
+
+
+def check_spaces(name: Hashable, levels: Sequence[str]) -> None:
+    """Raises for two levels that differ only in the spaces around them."""
+    first_spelling: dict[str, str] = {}
+    for level in levels:
+        if (twin := first_spelling.setdefault(level.strip(), level)) != level:
+            raise ValueError(
+                f"Column {name!r} has levels that differ only in spaces. Remove them with "
+                f"`str.strip()`. Received: {twin!r} and {level!r}"
+            )
 
 
 class Table:

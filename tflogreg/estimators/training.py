@@ -137,6 +137,11 @@ def read(estimator: Any, X: Any, arguments: dict[str, Any]) -> TrainingData:
     if rows is not None:
         per_row = {name: column.take(rows) for name, column in per_row.items()}
     names = None if features.columns is None else [str(name) for name in features.columns]
+    checked, y = _checked(estimator, per_row), per_row["y"]
+    # An array or a category says what its classes are, but a table's text may have typing errors.
+    is_column = y.kind == "text" or (y.kind == "other" and tables.is_series(arguments.get("y")))
+    if table is not None and is_column:
+        tables.check_spaces(y.name, [c for c in checked["classes"].tolist() if isinstance(c, str)])
     return TrainingData(
         x=x,
         features=features,
@@ -145,7 +150,7 @@ def read(estimator: Any, X: Any, arguments: dict[str, Any]) -> TrainingData:
         rows=rows,
         num_given=num_rows,
         num_missing=num_missing,
-        **_checked(estimator, per_row),
+        **checked,
     )
 
 
