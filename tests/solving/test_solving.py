@@ -299,6 +299,24 @@ def test_bad_data_names_the_place(arguments, message):
         tflogreg.solve(logistic_regression(4, 3), **arguments())
 
 
+def test_errors_behind_a_backbone_describe_what_was_passed():
+    backbone = keras.Sequential([keras.Input((2, 2, 1)), layers.Conv2D(2, 1), layers.Flatten()])
+    model = logistic_regression((2, 2, 1), 3, backbone=backbone)
+    x, y = np.resize(X, (400, 2, 2, 1)), np.resize(Y3, 400)
+    names = np.array(["ant", "bee", "cat"])[y]
+    for arguments, message in [
+        ({"x": x, "y": np.eye(3)[y]}, r"shape \(400,\).*`y` of shape \(400, 3\)"),
+        ({"x": x, "y": y, "sample_weight": np.ones((400, 2))}, r"\(400,\).*shape \(400, 2\)"),
+        ({"x": x, "y": names}, r"np\.unique"),
+        ({"x": x, "y": pd.Series(names)}, r"np\.unique"),
+        ({"x": _dataset(x, names).batch(8)}, "StringLookup"),
+        ({"x": x.reshape(400, 4), "y": y}, r"is the rows\. Received"),
+        ({"x": _dataset(x[:, 0], np.eye(2)[y % 2])}, "a dataset must be batched"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            tflogreg.solve(model, **arguments)
+
+
 @pytest.mark.parametrize(
     ("front", "offset"),
     [

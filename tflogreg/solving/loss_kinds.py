@@ -62,8 +62,8 @@ class CompiledLoss:
         labels, valid = label_rules.decode(self.family, self._kind, columns, np.float64)
         return labels, valid, label_rules.describe(self.family, self._kind)
 
-    def as_columns(self, y: np.ndarray, rows: tuple[int, ...]) -> np.ndarray:
-        """`y` as a matrix. `rows` is the shape of the scores without their last axis."""
+    def check_label_shape(self, y: np.ndarray, rows: tuple[int, ...]) -> None:
+        """Raises unless `y` suits scores whose shape without their last axis is `rows`."""
         if (axis := self._options.get("axis", -1)) not in (-1, len(rows)):
             raise ValueError(f"The loss's `axis` must be the last. Received: {axis=}")
         width = label_rules.width(self.family, self._kind)
@@ -74,7 +74,10 @@ class CompiledLoss:
                 f"{label_rules.describe(self.family, self._kind)}. For another kind, change the "
                 f"loss or the factory's `labels`. Received: `y` of shape {y.shape}"
             )
-        return y.reshape(-1, width).astype(np.float64)
+
+    def as_columns(self, y: np.ndarray) -> np.ndarray:
+        """`y` as a matrix with a row for each row of scores."""
+        return y.reshape(-1, label_rules.width(self.family, self._kind)).astype(np.float64)
 
     def is_counted(self, columns: np.ndarray) -> np.ndarray:
         """Which rows the loss doesn't skip for their `ignore_class`."""

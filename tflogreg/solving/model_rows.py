@@ -30,12 +30,13 @@ class ModelRows:
     ) -> None:
         read_loss = compiled_loss.reader_of(model)
         self._model, self._class_weight, self.count = model, class_weight, 0
-        source = (batch for batch in batches.examples(x, y, sample_weight) if len(batch.y))
+        self._is_dataset = batches.is_dataset(x)
+        source = _examples(x, y, sample_weight)
         first = list(itertools.islice(source, 1))
         self._batches: Iterator[Any] = itertools.chain(first, source)
         # A worker with an empty shard still needs to know the last layer.
         example = first[0].x if first else _blank_inputs(model)
-        _check_shape(model, example)
+        _check_shape(model, example, self._is_dataset)
 
         self.last = last_layer.find(model, example)
         self.penalty = last_layer.penalty_of(self.last.dense)
@@ -52,19 +53,24 @@ class ModelRows:
             self.shortcut = None  # Only an unpenalised bias can absorb the inputs' offset.
         if found and found.rescales and self.half_dtype:
             self.shortcut = None  # Measuring the rounding error needs the real features.
-        if first and not self.shortcut and not batches.is_dataset(x):
+        self._whole = None  # The user's arrays, if they are read in pieces.
+        if first and not self.shortcut and not self._is_dataset:
+            self._whole = first[0]
             self._batches = batches.split(first[0], _batch_size(example))
 
     def __iter__(self) -> Iterator[Rows]:
         first_row = 0
         for x, y, sample_weight in self._batches:
-            _check_shape(self._model, x)
+            _check_shape(self._model, x, self._is_dataset)
             features, mask = (
                 (self.shortcut.rows(x), None) if self.shortcut else self.last.features(x)
             )
             # An example may have many rows of scores, such as one for each step of a sequence.
             shape = (len(y), *(self.shortcut.shape if self.shortcut else features.shape[1:])[:-1])
-            columns = self.loss.as_columns(y, shape)
+            if self._whole is not None and first_row == 0:
+                self._check_whole(self._whole, shape[1:])
+            self.loss.check_label_shape(y, shape)
+            columns = self.loss.as_columns(y)
             weights = self.loss.row_weights(columns, self._class_weight)
             if sample_weight is not None:
                 rows.check_weights(sample_weight, first_row)
@@ -79,8 +85,28 @@ class ModelRows:
             first_row += len(y)
             yield Rows(features.reshape((len(weights), -1)), labels, weights)
 
+    def _check_whole(self, whole: batches.Examples, steps: tuple[int, ...]) -> None:
+        """Checks the arrays before their pieces, so that an error gives the user's own shapes."""
+        shape = (len(whole.y), *steps)
+        self.loss.check_label_shape(whole.y, shape)
+        if whole.weights is not None:
+            _per_score_row(whole.weights, shape)
 
-def _check_shape(model: keras.Model, x: Any) -> None:
+
+def _examples(x: Any, y: Any, sample_weight: Any) -> Iterator[batches.Examples]:
+    """The batches that have rows."""
+    try:
+        yield from (batch for batch in batches.examples(x, y, sample_weight) if len(batch.y))
+    except ValueError as error:
+        if not str(error).startswith("`y` must hold real numbers"):
+            raise
+        raise ValueError(
+            f"{error}. Number the classes with `names, y = np.unique(y, return_inverse=True)` or, "
+            "in a dataset, with `keras.layers.StringLookup` and `num_oov_indices=0`."
+        ) from None
+
+
+def _check_shape(model: keras.Model, x: Any, is_dataset: bool) -> None:
     inputs = getattr(model, "inputs", None) or []
     if len(inputs) != 1 or not hasattr(x, "shape"):
         return
@@ -90,7 +116,7 @@ def _check_shape(model: keras.Model, x: Any) -> None:
         pairs = zip(form[1:], expected[1:], strict=False)
         if len(form) == len(expected) and all(a == b or None in (a, b) for a, b in pairs):
             return
-    hint = ": a dataset must be batched" * (len(shape) < len(expected))
+    hint = ": a dataset must be batched" * (is_dataset and len(shape) < len(expected))
     raise ValueError(
         f"The model takes inputs of shape {expected}, where the first axis is the rows{hint}. "
         f"Received: `x` of shape {(None, *shape[1:])}"
