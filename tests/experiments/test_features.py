@@ -85,7 +85,9 @@ def test_grey_arrays_are_fitted_to_the_backbone_inside_the_model(tmp_path):
 
 def test_a_preset_without_the_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "keras_hub", None)
-    with pytest.raises(ImportError, match=r'pip install "tflogreg\[pretrained\]"'):
+    with pytest.raises(
+        ImportError, match=r'pip install "tflogreg\[pretrained\]".*"\.\[pretrained\]"'
+    ):
         experiments.compare("digits", features="hf://facebook/dinov2-small")
 
 

@@ -17,7 +17,10 @@ MODEL_TITLES = {
     "svm": "linear support vector machine",
     "lda": "linear discriminant analysis",
 }
-INSTALL_EXTRA = 'Install it with: pip install "tflogreg[pretrained]"'
+INSTALL_EXTRA = (
+    'Install it with `pip install "tflogreg[pretrained]"` or, in a clone of tflogreg, with '
+    '`pip install ".[pretrained]"`.'
+)
 
 FeatureChoice = str | os.PathLike[str]
 
