@@ -102,10 +102,12 @@ def cell(kind, shape, columns):
             )
             for side in SIDES
         }
-        if (mode, api) == ("XLA", "nn"):
-            calls["optax"] = lambda: jax.block_until_ready(jitted(*arrays))
         first |= {name: timed(call)[0] for name, call in calls.items()}
         times |= medians(calls, repeats=7, seconds=0.15)
+    # JAX's threads spin after a call, which would slow the next one, so it doesn't take turns.
+    optax_step = {"optax": lambda: jax.block_until_ready(jitted(*arrays))}
+    medians(optax_step, repeats=1)
+    times |= medians(optax_step, repeats=7, seconds=0.08)
     return times, first
 
 

@@ -14,7 +14,7 @@ _NARROW = 16  # As for `Kernel.narrow`.
 
 
 def sigmoid(scores: tf.Tensor) -> tf.Tensor:
-    """The sigmoid of a float32 or float64 vector."""
+    """The sigmoid of a float32 or float64 vector or matrix."""
     return gradients.in_own_graph(_sigmoid, routes.choose(scores.shape), scores)
 
 

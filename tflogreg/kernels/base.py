@@ -34,7 +34,7 @@ class Kernel(ABC):
     """A loss of float32 or float64 scores. It is a frozen dataclass, so that traces are reused."""
 
     per_row: ClassVar[bool] = True
-    """Whether the scores are a matrix with one loss a row, or a vector with one loss each."""
+    """Whether there is one loss for each row of a matrix, as opposed to one for each score."""
     sparse: ClassVar[bool] = False
     """Whether the labels are a vector of class indices, as opposed to having the scores' rank."""
     narrow: ClassVar[int] = 0

@@ -30,7 +30,13 @@ def evaluate(
             f"`logits` must have an axis of at least one class. Received: shape {scores.shape}"
         )
     scores = kernel.matched(labels, scores)
-    flatten = shapes.as_rows if kernel.per_row else shapes.as_vector
+
+    def flatten(x: tf.Tensor) -> tf.Tensor:
+        return (
+            shapes.as_rows(x)
+            if kernel.per_row
+            else tf.reshape(x, shapes.for_elementwise(scores.shape))
+        )
 
     def option(name: str, value: Any) -> tf.Tensor | None:
         if value is None:

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tflogreg.kernels import checks
+from tflogreg.kernels import checks, routes
 
 Shape: TypeAlias = list[int] | tf.Tensor
 
@@ -171,10 +171,23 @@ def as_vector(x: tf.Tensor) -> tf.Tensor:
     return x if x.shape.rank == 1 else tf.reshape(x, [-1])
 
 
+def for_elementwise(shape: tf.TensorShape) -> list[int]:
+    """The shape in which a tensor's entries go through an elementwise kernel.
+
+    XLA takes twice as long over a vector that its threads can't share evenly as over long rows. A
+    vector that is padded is shared evenly, and lets all shapes of one size share a compilation.
+    """
+    size = shape.num_elements()
+    if tf.executing_eagerly() or not size or size < routes.SMALL:
+        return [-1]
+    width = next((n for n in [*shape[::-1], *range(32, 4096)] if n >= 32 and size % n == 0), None)
+    return [-1] if width in (None, size) else [-1, width]
+
+
 def like(x: tf.Tensor, model: tf.Tensor, *, per_row: bool = False) -> tf.Tensor:
     """`x`, flattened from `model`, in the shape of `model` (less its last axis, if `per_row`)."""
     stop = -1 if per_row else None
-    if model.shape.rank is None or x.shape.rank != model.shape[:stop].rank:
+    if model.shape.rank is None or x.shape != model.shape[:stop]:
         x = tf.reshape(x, of(model)[:stop])
     if model.shape.rank is not None and not tf.executing_eagerly():
         x.set_shape(model.shape[:stop])

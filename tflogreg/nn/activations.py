@@ -28,7 +28,9 @@ def sigmoid(x: Any, name: str | None = None) -> tf.Tensor:
     if isinstance(x, tf.RaggedTensor):
         return x.with_flat_values(sigmoid(x.flat_values, name))
     x = conversion.as_floats(x, "x")
-    result = shapes.like(activations.sigmoid(shapes.as_vector(widened(x))), x)
+    result = shapes.like(
+        activations.sigmoid(tf.reshape(widened(x), shapes.for_elementwise(x.shape))), x
+    )
     result = tf.identity(tf.cast(result, x.dtype), name)
     result._tflogreg_origin = Origin(x, None)
     return result
