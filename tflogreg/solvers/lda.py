@@ -47,9 +47,18 @@ class Discriminant:
         self.family = logistic_family(num_classes)
         check_classes(design, self.family)
         self._design = design
+        self._has_few_rows = design.is_local and 2 * design.num_rows < design.num_features
         # Rounding a wide Gram matrix to float32 halves its cost, which is nearly all of the fit's.
-        self._rows = design if design.width > WIDE else design.in_float64
-        self.shares, self._means, self._within = _moments(self._rows, num_classes)
+        self._rows = design if design.width > WIDE and not self._has_few_rows else design.in_float64
+        self.shares, self._means = _class_means(self._rows, num_classes)
+        # With few rows, `_within` holds the residuals `R`, and the covariance is `Rᵀ·R`.
+        if self._has_few_rows:
+            x, labels, weights, _ = design.whole()
+            self._within = (x - self._means[labels]) * np.sqrt(weights / len(weights))[:, None]
+            self._variances = np.square(self._within).sum(0)
+        else:
+            self._within = _covariance(self._rows, self.shares, self._means)
+            self._variances = np.maximum(self._within.diagonal(), 0.0)
         self._between = self.shares @ np.square(self._means - self.shares @ self._means)
         # This variance, as a share of a feature's total, can't be told from rounding.
         epsilon = float(np.finfo(self._rows.product_dtype).eps)
@@ -68,10 +77,10 @@ class Discriminant:
         """
         check_shrinkage(shrinkage)
         log_priors = np.log(self.shares if priors is None else self._checked(priors))
-        covariance = self._shrunk(shrinkage)
         centre = self.shares @ self._means
         offsets = self._means - centre
-        slopes = self._solve(covariance, offsets)
+        solve = self._solve_by_rows if self._has_few_rows else self._solve
+        slopes = solve(*self._shrinkage(shrinkage), offsets)
         theta = np.column_stack([slopes, log_priors - np.sum(slopes * (offsets / 2 + centre), 1)])
         theta = theta if len(theta) > 2 else np.diff(theta, axis=0)
         return self._design.to_user(theta, self._design.dtype)
@@ -79,10 +88,13 @@ class Discriminant:
     @cached_property
     def ledoit_wolf(self) -> float:
         """The shrinkage of Ledoit and Wolf (2004), for the standardised residuals of the rows."""
-        variances = self._within.diagonal()
+        variances = self._variances
         varies = variances > self._noise * self._between
         precisions = np.divide(1.0, variances, out=np.zeros_like(variances), where=varies)
-        squared_norm = precisions @ np.square(self._within) @ precisions
+        if self._has_few_rows:
+            squared_norm = np.square(self._within * precisions @ self._within.T).sum()
+        else:
+            squared_norm = precisions @ np.square(self._within) @ precisions
         distance = squared_norm - varies.sum()  # From the correlation matrix to the identity.
         scaled_means = self._means * precisions
         theta = np.column_stack([-2 * scaled_means, np.sum(scaled_means * self._means, 1)])
@@ -111,18 +123,30 @@ class Discriminant:
             )
         return priors
 
-    def _shrunk(self, shrinkage: Shrinkage) -> np.ndarray:
-        variances, units = np.maximum(self._within.diagonal(), 0.0), np.square(self._design.scale)
+    def _shrinkage(self, shrinkage: Shrinkage) -> tuple[float, np.ndarray]:
+        """The share of the covariance that is kept, and what is added to its diagonal."""
         if isinstance(shrinkage, str):
-            share, target = self.ledoit_wolf, variances
-        else:
-            share, target = float(shrinkage or 0.0), np.mean(variances * units) / units
-        covariance = (1.0 - share) * self._within
-        np.fill_diagonal(covariance, (1.0 - share) * variances + share * target)
-        return covariance
+            return 1.0 - self.ledoit_wolf, self.ledoit_wolf * self._variances
+        share, units = float(shrinkage or 0.0), np.square(self._design.scale)
+        return 1.0 - share, share * np.mean(self._variances * units) / units
 
-    def _solve(self, covariance: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """`offsets · covariance⁻¹`, whatever the features' units. Overwrites `covariance`."""
+    def _solve_by_rows(self, kept: float, added: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Like `_solve`, from the singular values of the residuals."""
+        total, least = self._variances + self._between, np.sqrt(np.finfo(self._design.dtype).eps)
+        # In these units what is added is the identity, or else each feature has a variance of 1.
+        is_flat = kept * self._variances + added <= self._noise * total
+        units = np.sqrt(np.where(is_flat, least * total, added) if added.any() else total)
+        units[units == 0] = 1.0
+        _, singular, axes = linalg.svd(self._within / units, False, check_finite=False)
+        variances, rest = kept * singular**2 + added.any(), 1.0 if added.any() else least
+        variances[variances <= self._noise] = least
+        along = offsets / units @ axes.T
+        return (along / variances @ axes + (offsets / units - along @ axes) / rest) / units
+
+    def _solve(self, kept: float, added: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """`offsets` times the inverse of the shrunk covariance, whatever the features' units."""
+        covariance = kept * self._within
+        np.fill_diagonal(covariance, kept * self._variances + added)
         spread = np.sqrt(covariance.diagonal() + self._between)
         constant = np.flatnonzero(spread == 0)
         spread[constant] = covariance[constant, constant] = 1.0
@@ -140,8 +164,8 @@ class Discriminant:
         return (offsets @ axes / variances) @ axes.T / spread
 
 
-def _moments(design: Design, num_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each class's share of the weight, each class's mean, and the covariance within classes."""
+def _class_means(design: Design, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's share of the weight, and its mean row."""
 
     def class_sums(block: Block) -> list[np.ndarray]:
         return [
@@ -149,7 +173,11 @@ def _moments(design: Design, num_classes: int) -> tuple[np.ndarray, np.ndarray, 
         ]
 
     (sums,) = design.mean(class_sums, num_classes)
-    shares, means = sums[:, -1], sums[:, :-1] / sums[:, -1:]
+    return sums[:, -1], sums[:, :-1] / sums[:, -1:]
+
+
+def _covariance(design: Design, shares: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """The covariance within the classes."""
     # Subtracting a centre first keeps the digits that cancel later, but would fill sparse rows.
     centre = (shares @ means * (not design.is_sparse)).astype(design.product_dtype)
 
@@ -157,5 +185,5 @@ def _moments(design: Design, num_classes: int) -> tuple[np.ndarray, np.ndarray, 
         x = block.features if design.is_sparse else block.features - centre
         Block(Rows(x, block.labels, block.weights), 0, False).add_gram(grams[0], block.weights)
 
-    (gram,) = design.grams(add, [design.num_features], design.product_dtype, num_classes)
-    return shares, means, symmetric(gram) - (means - centre).T * shares @ (means - centre)
+    (gram,) = design.grams(add, [design.num_features], design.product_dtype, len(shares))
+    return symmetric(gram) - (means - centre).T * shares @ (means - centre)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack, qr
+from scipy.linalg import blas, lapack, qr
 
 from tflogreg.solvers.data import machine
 from tflogreg.solvers.data.blocks import WIDE, symmetric
@@ -52,7 +52,12 @@ class Matrix:
         if factor.dtype == np.float64:
             return lapack.dpotrs(factor, rows.T, lower=True)[0].T
         size = np.abs(rows).max() or 1.0  # A gradient may be too small for float32.
-        return size * lapack.spotrs(factor, rows.T / size, lower=True)[0].T.astype(np.float64)
+        if rows.size > len(factor):
+            solved = lapack.spotrs(factor, rows.T / size, lower=True)[0]
+        else:  # For one vector, two triangular solves are several times faster.
+            half = blas.strsv(factor, rows.ravel() / size, lower=True)
+            solved = blas.strsv(factor, half, lower=True, trans=True)
+        return size * solved.T.astype(np.float64).reshape(rows.shape)
 
     def exceeds(self, diagonal: np.ndarray) -> bool:
         """Whether the matrix, without its ridge, is clearly above this diagonal one."""
