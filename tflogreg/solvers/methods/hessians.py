@@ -9,7 +9,7 @@ from tflogreg.solvers.data.blocks import Block, add_square
 from tflogreg.solvers.methods.estimates import DAMPING, BlockDiagonal, Diagonal, Matrix, Pooled
 from tflogreg.solvers.objective import Objective, Point
 
-_NEARLY_ALL = 3.0  # At this share, a row with a third of the mean curvature is sure to stay.
+_NEARLY_ALL = 30.0  # At this share, a row with 1/30 of the mean curvature is sure to stay.
 _LEAST_LEVEL = 1e-30  # Any less would allow steps that the line search can't shorten enough.
 _MAX_SPREAD = 1e3  # A score's curvature is taken to be at least the mean over this.
 

@@ -26,7 +26,7 @@ _MAX_FIRST_COST = 100.0  # A fit starts with a diagonal only if any matrix would
 _MIN_STEPS = 3  # It takes this many steps to tell how fast an estimate converges.
 _STEPS_PER_COST = 0.6  # A fit pays for a better estimate after this many steps for each pass.
 _INEXACT = 3.0  # An estimate that ignores how scores are coupled saves this many times fewer steps.
-_MOVED = 0.1  # The curvature counts as changed once the objective has fallen by this share.
+_MOVED = 0.3  # The curvature counts as changed once the objective has fallen by this share.
 _SMALL_GROUP = 100  # Up to this many parameters, a working set saves nothing.
 _FLOAT64 = np.dtype(np.float64)
 
