@@ -252,7 +252,7 @@ def test_an_offset_matches_statsmodels(kind):
 @pytest.mark.parametrize("rows", [100, 600], ids=["factorised", "by products"])
 def test_a_path_in_the_rows_space_has_no_gradient(rows, intercept):
     random = np.random.default_rng(0)
-    x = sparse.random_array((rows, 3000), density=0.01, random_state=random).tocsr()
+    x = sparse.csr_array(sparse.random(rows, 3000, 0.01, random_state=random))
     y, weights, offset = np.arange(rows) % 3 == 0, random.random(rows), random.normal(size=rows)
     design = Design.from_arrays(x, y, weights, offset=offset, intercept=intercept)
     penalties = [Penalty(l2=l2) for l2 in (1e-2, 1e-3, 1e-4)]

@@ -162,7 +162,7 @@ def test_fits_converge_and_cannot_be_improved(make, seed, monkeypatch):
 def test_the_duality_gap_is_small_on_each_side_of_a_switch(name, rows, columns, dtype, density):
     random = np.random.default_rng(rows)
     if density < 1:
-        x = sparse.random_array((rows, columns), density=density, random_state=random).tocsr()
+        x = sparse.csr_array(sparse.random(rows, columns, density, random_state=random))
     else:
         x = random.standard_normal((rows, columns), np.float32) + random.random((rows, 1))
     x, y = x.astype(dtype), labelled(random, x, FAMILIES[name].num_classes)

@@ -58,7 +58,8 @@ class RowSpace:
         self._large = np.flatnonzero(sizes > _MAX_SPREAD * np.median(sizes))[: design.num_rows]
         large = sparse.csr_array(x[:, self._large]).toarray()
         if self._large.size:
-            x = x @ sparse.diags_array(1.0 - np.isin(np.arange(len(sizes)), self._large))
+            is_kept = ~np.isin(np.arange(len(sizes)), self._large)
+            x = with_values(x, x.data * is_kept[x.indices]) if design.is_sparse else x * is_kept
         products = np.nan_to_num(_inner_products(x, design.threads))
         with machine.blas_threads(design.threads if len(products) > WIDE else 1):
             factor, order, rank, _ = linalg.lapack.dpstrf(products.T, lower=True)
