@@ -14,8 +14,7 @@ PACKAGE = Path(tflogreg.__file__).parent
 
 # What each part may import, besides whatever those may import in turn.
 IMPORTS = {
-    "arguments": [],
-    "families": ["arguments"],
+    "families": [],
     "kernels": ["families"],
     "nn": ["kernels"],
     "losses": ["nn"],
@@ -25,7 +24,7 @@ IMPORTS = {
     "solvers": ["families"],
     "solving": ["models", "solvers"],
     "estimators": ["solving"],
-    "datasets": ["arguments"],
+    "datasets": ["families"],
     "experiments": ["datasets", "solving"],
     "cli": ["experiments"],
     "__main__": ["cli"],

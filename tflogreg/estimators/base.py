@@ -12,10 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tflogreg import arguments, families, solvers
+from tflogreg import families, solvers
 from tflogreg.estimators import fitting, inputs, scoring, training
 from tflogreg.estimators.coding import check_complete, check_finite
 from tflogreg.estimators.training import Features, TrainingData
+from tflogreg.families import arguments
 
 if TYPE_CHECKING:
     import keras

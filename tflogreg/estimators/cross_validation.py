@@ -11,13 +11,14 @@ from scipy import sparse
 from sklearn.model_selection import KFold, PredefinedSplit, check_cv
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from tflogreg import arguments, families, solvers
+from tflogreg import families, solvers
 from tflogreg.estimators import fitting, scoring
 from tflogreg.estimators.base import ConvergenceWarning
 from tflogreg.estimators.coding import check_finite
 from tflogreg.estimators.inputs import Inputs
 from tflogreg.estimators.logistic import Logistic
 from tflogreg.estimators.training import TrainingData
+from tflogreg.families import arguments
 
 _FOLD_TOL = 1e-6  # Fitting a fold more exactly than this doesn't change its held-out score.
 _NEGLIGIBLE = 1e-4  # A penalty of this size on a standardised feature hardly shrinks it.

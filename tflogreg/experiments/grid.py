@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tflogreg import arguments
 from tflogreg.experiments.options import checked_seed
+from tflogreg.families import arguments
 
 if TYPE_CHECKING:
     import keras

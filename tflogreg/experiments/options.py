@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tflogreg import arguments
+from tflogreg.families import arguments
 
 MAX_SEED = 2**30
 MODEL_TITLES = {

@@ -1,6 +1,6 @@
 """Builds a family from the options that users write."""
 
-from tflogreg import arguments
+from tflogreg.families import arguments
 from tflogreg.families.base import Family
 from tflogreg.families.binary import BinaryLoss, Link, Logit
 from tflogreg.families.coded import MultiLabel, OneVsOne, OneVsRest, TwoClass

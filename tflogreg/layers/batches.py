@@ -109,6 +109,11 @@ def as_array(values: Any, argument: str) -> Any:
     if argument == "x" and all(isinstance(value, str | bytes) for value in first_row):
         return array
     problem = f"`{argument}` must hold real numbers. Received: dtype {array.dtype}"
+    if argument == "y":
+        problem += (
+            ". Number the classes with `names, y = np.unique(y, return_inverse=True)` or, in a "
+            "dataset, with `keras.layers.StringLookup` and `num_oov_indices=0`"
+        )
     if array.dtype.kind == "V":  # NumPy has no kind for bfloat16.
         return array.astype(np.float32)
     if array.dtype != object:

@@ -6,9 +6,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tflogreg import arguments, families
+from tflogreg import families
+from tflogreg.families import arguments, predictions
 from tflogreg.families import labels as label_kinds
-from tflogreg.families import predictions
 from tflogreg.kernels import portable
 from tflogreg.kernels.base import widened
 

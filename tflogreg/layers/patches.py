@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tflogreg import arguments
+from tflogreg.families import arguments
 from tflogreg.kernels import checks
 from tflogreg.layers import patch_filters
 from tflogreg.layers.batches import finite_batches

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tflogreg import arguments
+from tflogreg.families import arguments
 from tflogreg.kernels import checks, shapes
 from tflogreg.kernels.categorical import DenseSoftmax, SparseSoftmax
 from tflogreg.kernels.evaluate import evaluate

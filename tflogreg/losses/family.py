@@ -4,7 +4,8 @@ from typing import Any
 
 import keras
 
-from tflogreg import arguments, families
+from tflogreg import families
+from tflogreg.families import arguments
 from tflogreg.kernels import checks, columns
 from tflogreg.kernels.categorical import FamilyKernel
 from tflogreg.kernels.evaluate import evaluate

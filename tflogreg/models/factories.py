@@ -6,8 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tflogreg import arguments
-from tflogreg.families import Family
+from tflogreg.families import Family, arguments
 from tflogreg.families.options import logistic_family, svm_family
 from tflogreg.layers.head import LinearHead
 from tflogreg.layers.standardize import Standardize

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tflogreg import arguments
+from tflogreg.families import arguments
 from tflogreg.kernels import internals, reduction
 from tflogreg.models import fused_accuracy
 from tflogreg.models.signature import Signature

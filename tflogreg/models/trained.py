@@ -7,7 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tflogreg import arguments, families
+from tflogreg import families
+from tflogreg.families import arguments
 from tflogreg.families.options import logistic_family
 from tflogreg.kernels.base import widened
 from tflogreg.layers import batches

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tflogreg import arguments
+from tflogreg.families import arguments, namespace
 from tflogreg.families import labels as label_rules
-from tflogreg.families import namespace
 from tflogreg.kernels import checks, internals, linear, shapes
 from tflogreg.kernels import reduction as reductions
 from tflogreg.kernels.base import compute_dtype

@@ -8,7 +8,8 @@ import keras
 import numpy as np
 from scipy import sparse
 
-from tflogreg import arguments, families, models
+from tflogreg import families, models
+from tflogreg.families import arguments
 from tflogreg.layers import batches
 from tflogreg.solvers.data.design import Design
 from tflogreg.solvers.data.rows import Rows

@@ -95,15 +95,7 @@ class ModelRows:
 
 def _examples(x: Any, y: Any, sample_weight: Any) -> Iterator[batches.Examples]:
     """The batches that have rows."""
-    try:
-        yield from (batch for batch in batches.examples(x, y, sample_weight) if len(batch.y))
-    except ValueError as error:
-        if not str(error).startswith("`y` must hold real numbers"):
-            raise
-        raise ValueError(
-            f"{error}. Number the classes with `names, y = np.unique(y, return_inverse=True)` or, "
-            "in a dataset, with `keras.layers.StringLookup` and `num_oov_indices=0`."
-        ) from None
+    return (batch for batch in batches.examples(x, y, sample_weight) if len(batch.y))
 
 
 def _check_shape(model: keras.Model, x: Any, is_dataset: bool) -> None:
