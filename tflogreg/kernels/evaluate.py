@@ -32,11 +32,9 @@ def evaluate(
     scores = kernel.matched(labels, scores)
 
     def flatten(x: tf.Tensor) -> tf.Tensor:
-        return (
-            shapes.as_rows(x)
-            if kernel.per_row
-            else tf.reshape(x, shapes.for_elementwise(scores.shape))
-        )
+        if kernel.per_row:
+            return shapes.as_rows(x)
+        return tf.reshape(x, shapes.for_elementwise(scores.shape))
 
     def option(name: str, value: Any) -> tf.Tensor | None:
         if value is None:

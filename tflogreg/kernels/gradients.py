@@ -79,7 +79,8 @@ def _attached(static: tuple[Kernel, Route], scores: tf.Tensor, *given: Any) -> t
     def by_scores(upstream: tf.Tensor) -> tf.Tensor:
         if gradient is None:
             return routes.run(route, _backward, kernel, scores, upstream, *given)
-        return tf.cast(tf.math.multiply_no_nan(gradient, upstream[:, None]), scores.dtype)
+        scaled = tf.math.multiply_no_nan(gradient, tf.expand_dims(upstream, -1))
+        return tf.cast(scaled, scores.dtype)
 
     if gradient is not None:
         gradient = attach(gradient, [scores, *floats], second_order)
