@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
+from tflogreg.families import namespace
+from tflogreg.kernels.base import compute_dtype
 from tflogreg.kernels.categorical import DenseFocal, SparseFocal
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
@@ -28,10 +29,9 @@ class _Focal(CategoricalLoss):
 
     def _alpha(self, scores: tf.Tensor) -> tf.Tensor:
         """One number, or a vector with one for each class."""
-        dtype = tf.float64 if scores.dtype == tf.float64 else tf.float32
-        shape = self.alpha.shape if hasattr(self.alpha, "shape") else np.shape(self.alpha)
-        alpha = tf.cast(tf.convert_to_tensor(self.alpha, dtype_hint=dtype), dtype)
-        if all(n == 1 for n in shape):
+        dtype = compute_dtype(scores.dtype)
+        alpha = namespace(scores).astype(self.alpha, dtype)
+        if alpha.shape.num_elements() == 1:
             return tf.reshape(alpha, [])
         # Keras broadcasts `alpha`, so one for classes on another axis has axes of length 1.
         return options.by_class("alpha", tf.squeeze(alpha), scores, dtype)
