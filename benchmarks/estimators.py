@@ -6,7 +6,6 @@ The single fits are the problems of `benchmarks.solvers`, timed beside `tflogreg
 """
 
 import argparse
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -66,14 +65,13 @@ def cross_validation(
     first, later = (timed(lambda: ours.fit(x, y))[0] for _ in range(2))
     for solver, tol, threads in peers:
         peer = linear_model.LogisticRegressionCV(
-            Cs=1 / (2 * strengths * len(folds[0][0])),
+            alphas=2 * strengths * len(folds[0][0]),
             l1_ratios=(0,),
             cv=folds,
             scoring="accuracy",
             solver=solver,
             tol=tol,
             max_iter=5000,
-            use_legacy_attributes=False,
         )
         with threadpool_limits(threads):
             seconds = timed(lambda peer=peer: peer.fit(x, y))[0]
@@ -131,7 +129,6 @@ def main() -> None:
     parser.add_argument("--data", default="cifar10", help="CIFAR-10, as `tflogreg sweep` takes it")
     parser.add_argument("--skip-peers", action="store_true", help="time single fits without them")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", FutureWarning)
     tf.zeros(1)  # TensorFlow starts up once a process, whatever it is used for.
     header = [
         "Problem",

@@ -77,11 +77,12 @@ def logistic(x: Any, y: np.ndarray, l1: float = 0.0) -> Job:
     from skglm import SparseLogisticRegression
 
     l2, classes = L2 * (not l1), y.max() + 1
-    sklearn = partial(_fit, x, y, linear_model.LogisticRegression, C=1 / (len(y) * (l1 + 2 * l2)))
+    sklearn = partial(_fit, x, y, linear_model.LogisticRegression, alpha=len(y) * (l1 + 2 * l2))
     glum = partial(_fit, x, y, GeneralizedLinearRegressor, "gradient_tol", family="binomial")
     if l1:
+        solver = "newton-cd-gram" if len(y) >= x.shape[1] else "newton-cd"  # Its default for L1.
         peers = {
-            "liblinear": sklearn(solver="liblinear", l1_ratio=1, intercept_scaling=1e3),
+            solver: sklearn(solver=solver, l1_ratio=1),
             "skglm": _fit(x, y, SparseLogisticRegression, alpha=l1),
         }
     else:
@@ -121,11 +122,11 @@ def summary(x: np.ndarray, y: np.ndarray) -> Job:
 
 def cross_validation(x: np.ndarray, y: np.ndarray) -> Job:
     """The peer gets our default penalties and folds, and is judged on every fit of every fold."""
-    x, y = x[: len(y) // 5 * 5], y[: len(y) // 5 * 5]  # So one C means one penalty in all folds.
+    x, y = x[: len(y) // 5 * 5], y[: len(y) // 5 * 5]  # So one alpha is one penalty in all folds.
     strengths = LogisticRegressionCV().fit(x, y).penalties_
     folds = [train for train, _ in StratifiedKFold(5).split(x, y)]
-    options = {"l1_ratios": (0,), "scoring": "neg_log_loss", "use_legacy_attributes": False}
-    options["Cs"] = 1 / (2 * strengths * len(folds[0]))
+    options = {"l1_ratios": (0,), "scoring": "neg_log_loss"}
+    options["alphas"] = 2 * strengths * len(folds[0])
 
     def objectives(model: Any) -> list[float]:
         if isinstance(model, LogisticRegressionCV):

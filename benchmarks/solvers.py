@@ -9,7 +9,6 @@ in float64, from the weights that each side returns.
 
 import argparse
 import statistics
-import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -24,7 +23,7 @@ import tflogreg
 from benchmarks.measure import added_memory, medians, print_table, timed
 from tflogreg.models import linear_svm, logistic_regression
 
-Weights = tuple[np.ndarray, np.ndarray]
+type Weights = tuple[np.ndarray, np.ndarray]
 
 
 class Problem(NamedTuple):
@@ -99,7 +98,7 @@ def correlated(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
 
 def softmax(path: str, l2: float) -> Iterator[Problem]:
     x, y = cifar(path)
-    peer = LogisticRegression(C=1 / (2 * l2 * len(y)), solver="newton-cg")
+    peer = LogisticRegression(alpha=2 * l2 * len(y), solver="newton-cg")
     yield Problem(
         f"CIFAR-10 softmax, l2={l2:g}",
         *(x, y, lambda: logistic_regression(x.shape[1], 10, l2=l2), softmax_loss, 0.0, l2),
@@ -125,7 +124,7 @@ def tall(l1: float, l2: float) -> Iterator[Problem]:
     peer = GeneralizedLinearRegressor(family="binomial", alpha=l1 + 2 * l2, l1_ratio=float(l1 > 0))
     peers = {"glum": fitted(peer, x, y)}
     if not l1:
-        newton = LogisticRegression(C=1 / (2 * l2 * len(y)), solver="newton-cholesky")
+        newton = LogisticRegression(alpha=2 * l2 * len(y), solver="newton-cholesky")
         peers["scikit-learn newton-cholesky"] = fitted(newton, x, y)
     yield Problem(
         f"500,000 × 100 float64, {f'l1={l1:g}' if l1 else f'l2={l2:g}'}",
@@ -151,7 +150,7 @@ def probit() -> Iterator[Problem]:
 
 
 def sparse_rows(rows: int = 200_000, columns: int = 100_000) -> Iterator[Problem]:
-    l2 = 1 / (2 * rows)  # C = 1
+    l2 = 1 / (2 * rows)  # This is scikit-learn's default, alpha=1.
     for name, power in (("uniform columns", 1), ("skewed columns", 4)):
         random = np.random.default_rng(0)
         indices = (columns * random.random(rows * 50) ** power).astype(np.int32)
@@ -164,7 +163,7 @@ def sparse_rows(rows: int = 200_000, columns: int = 100_000) -> Iterator[Problem
             f"scikit-learn {solver}": fitted(
                 LogisticRegression(solver=solver, tol=tol, max_iter=5000), x, y
             )
-            for solver, tol in (("lbfgs", 1e-7), ("liblinear", 1e-4))
+            for solver, tol in (("lbfgs", 1e-7), ("newton-cg", 1e-7))
         }
         yield Problem(
             f"sparse 200,000 × 100,000, {name}, l2={l2:g}",
@@ -229,7 +228,6 @@ def main() -> None:
     parser.add_argument("cases", nargs="+", choices=[*problems, *tables])
     parser.add_argument("--data", default="cifar10", help="CIFAR-10, as `tflogreg sweep` takes it")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", FutureWarning)
     tf.zeros(1)  # TensorFlow starts up once a process, whatever it is used for.
     header = ["Problem", "First, s", "Later, s", "Copies of x", "Objective"]
     header += ["Peer", "Peer, s", "Peer's excess", "Ratio"]

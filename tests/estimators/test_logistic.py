@@ -26,7 +26,7 @@ def test_matches_scikit_learn(class_weight):
     factors = balanced if class_weight == "balanced" else class_weight or {}
     combined = weights * [factors.get(label, 1.0) for label in CULTIVAR]
     peer = linear_model.LogisticRegression(
-        C=1 / (2 * 0.01 * combined.sum()), solver="newton-cholesky", tol=1e-12
+        alpha=2 * 0.01 * combined.sum(), solver="newton-cholesky", tol=1e-12
     ).fit(WINE, CULTIVAR, combined)
     ours = LogisticRegression(l2=0.01, class_weight=class_weight).fit(WINE, CULTIVAR, weights)
     np.testing.assert_allclose(ours.coef_, peer.coef_, atol=1e-6)

@@ -62,12 +62,14 @@ def test_the_final_fit_is_the_optimum_on_all_training_rows(saved, name):
     result = saved[1]
     row = result.table.set_index("model").loc[name]
     x = DATA.x_train.reshape(len(FEW), -1) / 255
-    c = 1 / (2 * row.l2 * len(x))
-    logistic = LogisticRegression(C=c, solver="newton-cg", tol=1e-12)
+    alpha = 2 * row.l2 * len(x)
+    logistic = LogisticRegression(alpha=alpha, solver="newton-cg", tol=1e-12)
     peer = {
         "softmax": logistic,
         "ovr": OneVsRestClassifier(logistic),
-        "svm": LinearSVC(C=c, intercept_scaling=1000, tol=1e-12, max_iter=100_000, dual=False),
+        "svm": LinearSVC(
+            C=1 / alpha, intercept_scaling=1000, tol=1e-12, max_iter=100_000, dual=False
+        ),
         "lda": LinearDiscriminantAnalysis(solver="lsqr", shrinkage=row.shrinkage),
     }[name].fit(x, DATA.y_train)
     ours, theirs = result.models[name](DATA.x_train).numpy(), peer.decision_function(x)

@@ -116,14 +116,12 @@ def test_matches_scikit_learn(name, penalty):
     family, y, _ = FAMILIES[name]
     strength = penalty.l1 + 2 * penalty.l2
     peer = LogisticRegression(
-        C=1 / (N * strength),
+        alpha=N * strength,
         l1_ratio=penalty.l1 / strength,
         solver="saga",
         tol=1e-11,
         max_iter=9999,
     )
-    if getattr(peer, "penalty", None) == "l2":  # Before 1.8, `l1_ratio` alone does nothing.
-        peer.penalty = "elasticnet"
     wrap = {"ovr": OneVsRestClassifier, "ovo": OneVsOneClassifier}.get(name)
     peers = wrap(peer).fit(X, y).estimators_ if wrap else [peer.fit(X, y)]
     kernel, _, _ = fit(Design.from_arrays(X, y), family, penalty)

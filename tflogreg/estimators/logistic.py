@@ -48,7 +48,7 @@ class LogisticRegression(Logistic):
     """Logistic regression, fitted to its exact optimum. A 0/1 matrix `y` is multi-label.
 
     It minimises the weighted mean loss + `l1`·Σ|W| + `l2`·ΣW², with the intercept unpenalised.
-    scikit-learn's `C` is `1 / (2·l2·n)`.
+    scikit-learn's `alpha` is `2·l2·n`.
 
     Args:
         l1: The weight of the L1 penalty.
