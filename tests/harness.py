@@ -1,6 +1,5 @@
 """Ways to run and differentiate a loss, shared by the tests."""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -45,12 +44,6 @@ MODES = {
 every_mode = pytest.mark.parametrize("mode", MODES)
 main_modes = pytest.mark.parametrize("mode", ["eager", "function", "xla"])
 seeds = st.integers(0, 2**16)
-
-
-def skip_if_keras_is_older_than(version):
-    installed, needed = ([*map(int, v.split(".")[:2])] for v in (keras.__version__, version))
-    if installed < needed:
-        pytest.skip("Keras can't open the files that a later Keras wrote.")
 
 
 def mirrored_strategy():

@@ -1,7 +1,5 @@
 """Models saved by each release still open. A new format adds a folder and rewrites none."""
 
-import json
-import zipfile
 from pathlib import Path
 
 import keras
@@ -9,15 +7,12 @@ import numpy as np
 import pytest
 
 import tflogreg  # noqa: F401
-from tests.harness import skip_if_keras_is_older_than
 
 FILES = sorted(Path(__file__).with_name("stored").glob("*/*.keras"))
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_saved_model_predicts_evaluates_and_trains_as_it_did(path):
-    with zipfile.ZipFile(path) as archive:
-        skip_if_keras_is_older_than(json.loads(archive.read("metadata.json"))["keras_version"])
     model = keras.models.load_model(path)
     with np.load(path.with_name("expected.npz")) as saved:
         x = saved["x"]

@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 
 import tflogreg
 from tflogreg.cli import main
@@ -171,8 +170,7 @@ def test_a_signal_ends_a_real_run_with_no_file_traceback_or_log_noise(tmp_path, 
             process.kill()
     assert seen.splitlines()[-1] == "tflogreg: interrupted."
     assert "Traceback" not in seen and "cuInit" not in seen
-    # TensorFlow 2.18 prints XLA's lines whatever its log level is.
-    assert "XLA service" not in seen or tf.__version__.startswith("2.18.")
+    assert "XLA service" not in seen
     assert not list(tmp_path.iterdir())
 
 

@@ -115,7 +115,7 @@ def test_mixed_sizes_unlabelled_rows_and_a_config_with_capitals(config, side):
 
 
 def test_array_record_files_get_a_message():
-    pytest.importorskip("array_record")
+    pytest.importorskip("array_record", reason="TensorFlow Datasets installs it on Linux only.")
     TflogregPets(config="Same", file_format="array_record").download_and_prepare()
     with pytest.raises(ValueError, match=r"ArrayRecord.*TFDS_DATA_DIR"):
         datasets.load("tflogreg_pets/Same")

@@ -1,6 +1,5 @@
 import csv
 import io
-import json
 import shutil
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.harness import skip_if_keras_is_older_than
 from tflogreg import datasets, experiments, models
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -120,8 +118,6 @@ def test_what_is_no_model_gets_a_message(trained, tmp_path):
 @pytest.mark.parametrize(("command", "file"), [("sweep", "best"), ("compare", "softmax")])
 def test_stored_folders_predict_as_they_did(tmp_path, release, command, file):
     folder = STORED / release / command
-    written_by = json.loads((folder / "settings.json").read_text())["versions"]["keras"]
-    skip_if_keras_is_older_than(written_by)
     with np.load(folder.parent / "folders.npz") as saved:
         x, expected = saved["x"], saved[command]
     names = ["blue", "green", "red"]

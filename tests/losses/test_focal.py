@@ -24,14 +24,6 @@ Binary, Dense = losses.BinaryFocalCrossentropy, losses.CategoricalFocalCrossentr
 Sparse = losses.SparseCategoricalFocalCrossentropy
 
 
-def keras_sparse(**options):
-    """Keras's loss of class indices. An older Keras has only the one of one-hot labels."""
-    if hasattr(keras.losses, "SparseCategoricalFocalCrossentropy"):
-        return keras.losses.SparseCategoricalFocalCrossentropy(**options)
-    loss = keras.losses.CategoricalFocalCrossentropy(**options)
-    return lambda y, z, w: loss(tf.one_hot(y, z.shape[-1]), z, w)
-
-
 @pytest.mark.parametrize("kind", ["binary", "dense", "sparse"])
 @pytest.mark.parametrize("mode", ["eager", "xla"])
 @settings(max_examples=6)
@@ -51,7 +43,7 @@ def test_against_keras(kind, mode, seed, gamma, alpha, from_logits, smoothing, r
     options = {"gamma": gamma, "from_logits": from_logits, "reduction": reduction}
     options["alpha"] = np.float32(alpha) if isinstance(alpha, list) else alpha
     if kind == "sparse":
-        ours, theirs = Sparse(**options), keras_sparse(**options)
+        ours, theirs = Sparse(**options), keras.losses.SparseCategoricalFocalCrossentropy(**options)
     else:
         options["label_smoothing"] = smoothing
         if kind == "binary":

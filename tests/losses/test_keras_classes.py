@@ -1,7 +1,5 @@
 """The Keras losses against keras.losses, where it is right."""
 
-import inspect
-
 import keras
 import numpy as np
 import pytest
@@ -34,10 +32,6 @@ reductions = st.sampled_from(
     ["sum_over_batch_size", "mean", "mean_with_sample_weight", "sum", None]
 )
 shapes = st.lists(st.integers(2, 4), min_size=2, max_size=3).map(tuple)
-# An older Keras has no label smoothing for class indices.
-SPARSE_SMOOTHS = (
-    "label_smoothing" in inspect.signature(keras.losses.SparseCategoricalCrossentropy).parameters
-)
 
 
 def predictions(kind, logits, from_logits):
@@ -67,11 +61,9 @@ def test_values_and_gradients(
         args.append(random_batch("binary", shape[:-1], seed + 1, dtype)[0])
     options = {"label_smoothing": smoothing, "reduction": reduction, "dtype": dtype}
     if name.startswith("Sparse"):
-        # The older Keras also adds 1e-7 to the number of kept rows, which shows in float64.
-        if SPARSE_SMOOTHS or dtype == "float32":
-            options["ignore_class"] = [None, 1][seed % 2]
+        options["ignore_class"] = [None, 1][seed % 2]
         # For probabilities, Keras's smoothed gradient differs along (1, …, 1) alone.
-        if not (SPARSE_SMOOTHS and from_logits):
+        if not from_logits:
             del options["label_smoothing"]
     ours, theirs = (getattr(m, name)(from_logits, **options) for m in (losses, keras.losses))
     wrt = (1, 2) if weighted else (1,)
@@ -84,8 +76,7 @@ def test_values_and_gradients(
 def test_functions(name, from_logits, dtype):
     labels, logits = random_batch(FUNCTIONS[name], (2, 3, 4), dtype=dtype)
     args = labels, predictions(FUNCTIONS[name], logits, from_logits), from_logits
-    options = {"label_smoothing": 0.1} if SPARSE_SMOOTHS or "sparse" not in name else {}
-    ours, theirs = (getattr(m, name)(*args, **options) for m in (losses, keras.losses))
+    ours, theirs = (getattr(m, name)(*args, label_smoothing=0.1) for m in (losses, keras.losses))
     assert_same(ours, theirs)
 
 

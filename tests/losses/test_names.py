@@ -36,9 +36,8 @@ def test_signatures(module, original, name):
         return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
 
     ours, theirs = (parameters(getattr(m, name)) for m in (module, original))
-    predates_ours = not hasattr(keras.losses, "SparseCategoricalFocalCrossentropy")
-    if name == "Accuracy" or (predates_ours and name.lower().startswith("sparse")):
-        assert set(theirs) <= set(ours)  # Later releases of Keras put new arguments between these.
+    if name == "Accuracy":  # Ours takes a family before Keras's arguments.
+        assert set(theirs) <= set(ours)
     else:
         assert ours[: len(theirs)] == theirs
 

@@ -27,8 +27,7 @@ def test_it_trains_like_dense(setting):  # noqa: F811
     ours(X)
     ours.set_weights(theirs.get_weights())
     ours.compile("sgd", **setting)
-    # Older versions of Keras's own sparse loss have no `label_smoothing`.
-    theirs.compile("sgd", losses.SparseCategoricalCrossentropy(True, **options))
+    theirs.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True, **options))
     assert_trains_alike(trained(ours, X, Y, weights), trained(theirs, X, Y, weights))
 
 
@@ -80,9 +79,6 @@ def test_a_tied_model_with_z_loss_trains_like_one_in_plain_keras():
 
 
 def test_the_accuracies_are_those_of_the_scores(setting):  # noqa: F811
-    is_per_replica = getattr(keras.metrics.Sum().total, "synchronization", None) == "on_read"
-    if tf.distribute.has_strategy() and not is_per_replica:
-        pytest.skip("This version of Keras miscounts every metric under a strategy.")
     model, weights = tied(ignore_class=2), np.arange(100).reshape(20, 5) % 3
     weighted = keras.metrics.SparseCategoricalAccuracy("weighted")
     model.compile("sgd", metrics=["accuracy"], weighted_metrics=[weighted], **setting)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import keras
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 from scipy import special
@@ -22,15 +23,12 @@ def saved_model(model, folder):
 
 
 def onnx(model, folder, **options):
-    pytest.importorskip("tf2onnx")
-    runtime = pytest.importorskip("onnxruntime")
     model.export(folder / "model.onnx", format="onnx", verbose=False, **options)
-    session = runtime.InferenceSession(folder / "model.onnx")
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
     return lambda x: session.run(None, {session.get_inputs()[0].name: x})
 
 
 def tflite(model, folder, **options):
-    pytest.importorskip("keras.src.export.litert", reason="This Keras has no `litert` exporter.")
     path = str(folder / "model.tflite")
     builtins = {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}
     model.export(path, format="litert", verbose=False, target_spec=builtins, **options)

@@ -77,10 +77,10 @@ def _raw_mode(image: Image.Image) -> str:
     if image.format not in ("PNG", "TIFF") or image.mode not in ("RGB", "RGBA"):
         return ""
     tiles = getattr(image, "tile", None)
-    arguments = tiles[0][3] if tiles else ""
+    arguments = tiles[0].args if tiles else ""
     return arguments if isinstance(arguments, str) else arguments[0]
 
 
-def _with_raw_mode(tile: Any, raw_mode: str) -> tuple:
-    fields = (*tile[:3], raw_mode if isinstance(tile[3], str) else (raw_mode, *tile[3][1:]))
-    return fields if type(tile) is tuple else type(tile)(*fields)  # Pillow 11 names the fields.
+def _with_raw_mode(tile: Any, raw_mode: str) -> Any:
+    arguments = raw_mode if isinstance(tile.args, str) else (raw_mode, *tile.args[1:])
+    return tile._replace(args=arguments)

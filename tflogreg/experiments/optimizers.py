@@ -13,10 +13,8 @@ def get(optimizer: str | Optimizer) -> Optimizer:
     """The optimizer itself, or the one with this name."""
     if not isinstance(optimizer, str):
         return optimizer
-    for name in dir(keras.optimizers):
-        if name.lower() == optimizer.replace("_", ""):
-            return getattr(keras.optimizers, name)()
-    raise ValueError(f"Keras {keras.__version__} has no optimizer {optimizer!r}. Upgrade Keras.")
+    names = {name.lower(): name for name in dir(keras.optimizers)}
+    return getattr(keras.optimizers, names[optimizer.replace("_", "")])()
 
 
 def copy_optimizer(optimizer: Optimizer, **changes: Any) -> Optimizer:

@@ -108,7 +108,7 @@ class Loss(keras.losses.Loss):
 
     def get_config(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in self._options}
-        if self._has_own_dtype:  # Keras 3.8 leaves it out of the config.
+        if self._has_own_dtype:  # Keras 3.15, which KerasHub needs, leaves it out of the config.
             options["dtype"] = self.dtype
         return {**super().get_config(), **{name: _plain(x) for name, x in options.items()}}
 

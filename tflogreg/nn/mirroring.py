@@ -22,7 +22,7 @@ def get(original: ModuleType, own: dict[str, Any], identifier: Any) -> Any:
     An object that the caller passes in is the caller's choice, and is left as it is.
     """
     if isinstance(identifier, str) and identifier in own["__all__"] and identifier in own:
-        return original.get(own[identifier])  # An older Keras may not know this name.
+        return original.get(own[identifier])  # Keras lacks some of our names.
     found = original.get(identifier)
     kind = found if hasattr(found, "__name__") else type(found)
     is_from_keras = isinstance(identifier, str | dict) and kind.__module__.startswith("keras.")
