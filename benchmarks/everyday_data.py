@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 
-Data = tuple[Any, np.ndarray]
+type Data = tuple[Any, np.ndarray]
 
 
 def _labels(scores: np.ndarray, strength: float, random: np.random.Generator) -> np.ndarray:

@@ -93,7 +93,7 @@ class Accuracy(keras.metrics.Accuracy):
         return {**super().get_config(), "family": family, "labels": self.labels}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Accuracy":
+    def from_config(cls, config: dict[str, Any]) -> Accuracy:
         if "family" in config:
             config = {**config, "family": families.from_config(config["family"])}
         return cls(**config)

@@ -65,7 +65,7 @@ def test_tails_against_mpmath(mode, dtype, rtol):
         return [sum(a * mpmath.log(a / b) for a, b in zip(p, q, strict=True)), *np.subtract(q, p)]
 
     with mpmath.workdps(60):
-        expected = np.array(list(map(exact, teacher, student)), float)
+        expected = np.array(list(map(exact, teacher, student, strict=True)), float)
     loss = losses.KLDivergence(None, dtype=dtype, from_logits=True)
     found = MODES[mode](value_and_gradient(loss))(teacher, student)
     assert_close(found, (expected[:, 0], expected[:, 1:]), rtol)

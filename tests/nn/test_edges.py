@@ -191,7 +191,8 @@ def test_precision_against_mpmath(mode, dtype, rtol, width):
     logits[:, 2:] = -np.abs(logits[:, 1:2]) * random.uniform(1, 2, (len(logits), width - 2))
     logits, labels = np.tile(logits, (2, 1)), np.repeat([0, 1], len(logits))
     with mpmath.workdps(40):
-        loss, gradient = map(np.array, zip(*map(exact_softmax, labels, logits), strict=True))
+        rows = map(exact_softmax, labels, logits, strict=True)
+        loss, gradient = map(np.array, zip(*rows, strict=True))
 
     def compare(found, gradient):
         for ours, exact in zip(map(np.asarray, found), (loss, gradient), strict=True):

@@ -19,7 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for Ctrl-C or SIGTERM.
     """
     parser = argparse.ArgumentParser(
-        prog="tflogreg", description="Train linear classifiers, and label new data with them."
+        prog="tflogreg",
+        description="Train linear classifiers, and label new data with them.",
+        suggest_on_error=True,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (compare, sweep, predict):

@@ -70,7 +70,7 @@ def _new_folder(data: str) -> Path:
     return next(path for path in map(Path, candidates) if not path.exists())
 
 
-def _print_result(result: "experiments.SweepResult", out: Path) -> None:
+def _print_result(result: experiments.SweepResult, out: Path) -> None:
     from tflogreg.experiments import effects  # This imports pandas, which `--help` doesn't need.
 
     common.print_data(result.data)

@@ -14,7 +14,7 @@ from tflogreg.datasets.images import ImageFormat, ImageSource
 from tflogreg.datasets.sizing import Sizing, described
 from tflogreg.datasets.splits import TEST_FRACTION, stratified_split
 
-ArrayOrImages = np.ndarray | ImageSet
+type ArrayOrImages = np.ndarray | ImageSet
 
 _SHOWN_AT_EACH_END = 6
 
@@ -65,7 +65,7 @@ class Data:
         """Whether the rows are images on the 0–255 scale, as those from files are."""
         return self.image_shape is not None and self.x_train.dtype == np.uint8
 
-    def in_memory(self) -> "Data":
+    def in_memory(self) -> Data:
         """The same data set with all its images decoded."""
         if not isinstance(self.x_train, ImageSet):
             return self

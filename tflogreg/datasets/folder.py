@@ -19,7 +19,7 @@ _SPLIT_NAMES = {
 }
 _LAYOUT = "one folder of images for each class, either directly or inside train/"
 
-Classes = dict[str, list[str]]  # The image files of each class.
+type Classes = dict[str, list[str]]  # The image files of each class.
 
 
 def open_folder(root: Path, sizing: Sizing) -> Data:

@@ -1,13 +1,12 @@
 """Many images as one array that is decoded only where it is indexed."""
 
-import collections
 import functools
 import itertools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import joblib
 import numpy as np
@@ -20,8 +19,6 @@ _MOST_NAMED = 20
 _SMALL_PIXELS = 64 * 64  # Decoding such an image costs little more than reading its header.
 _SMALL_FILE_BYTES = 6_000  # Below this, threads spend more time waiting for the GIL than they save.
 _IMAGES_AHEAD = 32  # How far the threads may run ahead of the caller.
-
-Result = TypeVar("Result")
 
 
 class ImageSet:
@@ -47,7 +44,7 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def subset(self, rows: Any) -> "ImageSet":
+    def subset(self, rows: Any) -> ImageSet:
         """Some of the images, still undecoded."""
         return ImageSet(self._sources, self._format, self._rows[rows])
 
@@ -102,7 +99,7 @@ def decode_each(
     return _map(functools.partial(images.decode, image_format=image_format), sources)
 
 
-def _map(
+def _map[Result](
     function: Callable[[ImageSource], Result], sources: Sequence[ImageSource]
 ) -> Iterator[Result | UnreadableImage]:
     def attempt(source: ImageSource) -> Result | UnreadableImage:
@@ -117,13 +114,7 @@ def _map(
         yield from map(attempt, sources)
         return
     with ThreadPoolExecutor(joblib.cpu_count()) as pool:
-        pending: collections.deque[Future[Result | UnreadableImage]] = collections.deque()
-        for source in sources:
-            pending.append(pool.submit(attempt, source))
-            if len(pending) > _IMAGES_AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(attempt, sources, buffersize=_IMAGES_AHEAD)
 
 
 def _stored_bytes(source: ImageSource) -> int:

@@ -40,7 +40,7 @@ _TURNS = {
 _SIDEWAYS = (5, 6, 7, 8)
 
 # A file's path, a file's content, or pixels of dtype uint8.
-ImageSource = str | bytes | np.ndarray
+type ImageSource = str | bytes | np.ndarray
 
 
 class UnreadableImage(ValueError):
@@ -166,7 +166,7 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
 
 @functools.cache
 def _formats() -> list[str]:
-    """Those of our formats that this version of Pillow has."""
+    """Those of our formats that Pillow was built with."""
     return [name for name in _FORMATS if name in Image.registered_extensions().values()]
 
 

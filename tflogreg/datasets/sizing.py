@@ -10,8 +10,8 @@ from tflogreg.datasets import memory
 DEFAULT_SIDE = 32
 MAX_SIDE = 4096
 
-Size = tuple[int, int]  # The height and the width.
-ImageSize = int | Sequence[int] | None  # As users give it: a side, or a height and a width.
+type Size = tuple[int, int]  # The height and the width.
+type ImageSize = int | Sequence[int] | None  # As users give it: a side, or a height and a width.
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def decode(path: str, most_pixels: int) -> np.ndarray | None:
         if size is None or size[0] * size[1] > most_pixels:
             return None
         image = Image.frombytes("RGB", size, content, "jpeg", "RGB", "")
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except OSError, ValueError, Image.DecompressionBombError:
         return None  # The caller then opens the file with Pillow, and reports the cause.
     return np.frombuffer(image.tobytes(), np.uint8).reshape(size[1], size[0], 3)
 

@@ -8,7 +8,7 @@ from tflogreg.datasets import files, folder, named, npz
 from tflogreg.datasets.data import Data, resized
 from tflogreg.datasets.sizing import ImageSize, Sizing, checked_size
 
-Source = Data | str | os.PathLike[str]
+type Source = Data | str | os.PathLike[str]
 
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w.-]+)?(:\d+\.[\d*]+\.[\d*]+)?", re.ASCII | re.IGNORECASE)
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods", ".parquet", ".feather", ".json"}

@@ -83,7 +83,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_complete(rows.columns, "Drop or fill those rows.")
         return rows.x
 
-    def to_keras(self) -> "keras.Model":
+    # Without the quotes, `inspect.signature` would look up `keras`, which isn't imported here.
+    def to_keras(self) -> "keras.Model":  # noqa: UP037
         """A compiled Keras model with these coefficients and penalties, in the fit's dtype.
 
         It takes the features that `encode` gives, and its classes are indices into `classes_`.

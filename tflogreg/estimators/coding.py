@@ -54,7 +54,7 @@ class ColumnCoding:
     levels: dict[Any, list[Any]]
 
     @classmethod
-    def learn(cls, columns: Sequence[Column], is_grouped: bool) -> "ColumnCoding":
+    def learn(cls, columns: Sequence[Column], is_grouped: bool) -> ColumnCoding:
         """The coding of these training columns.
 
         `is_grouped` says that the rows are counts of trials. A column with a level for each row is

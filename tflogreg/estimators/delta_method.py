@@ -17,7 +17,7 @@ from tflogreg.estimators.tables import Column
 _BLOCK_ENTRIES = 2**20
 _STEP = 1e-5  # The relative step of a central difference, near the cube root of float64's epsilon.
 
-ValueAndGradient = tuple[np.ndarray, np.ndarray]
+type ValueAndGradient = tuple[np.ndarray, np.ndarray]
 """A value for each class, and its gradient of shape (classes, scores, 1 + features)."""
 
 

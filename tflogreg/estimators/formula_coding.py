@@ -46,7 +46,7 @@ class FormulaCoding:
         columns: Sequence[Column],
         num_rows: int,
         is_grouped: bool,
-    ) -> tuple["FormulaCoding", Any]:
+    ) -> tuple[FormulaCoding, Any]:
         """The coding of these training columns, and their features."""
         by_name = {column.name: column for column in columns}
         reads = {f.expr: columns_of(f, list(by_name)) for term in terms for f in term.factors}

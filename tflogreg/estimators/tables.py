@@ -35,7 +35,7 @@ class Column(NamedTuple):
         """Whether each row has no value."""
         return np.asarray(pd.isna(self.values))
 
-    def take(self, rows: np.ndarray | None) -> "Column":
+    def take(self, rows: np.ndarray | None) -> Column:
         """These rows, or all of them for `None`."""
         if rows is None:
             return self
@@ -147,7 +147,7 @@ class Table:
         self.num_rows = len(self._frame)
 
     @classmethod
-    def of(cls, x: Any) -> "Table | None":
+    def of(cls, x: Any) -> Table | None:
         """`x` as a `Table`, or `None` if it is an array or anything else."""
         if isinstance(x, np.ndarray | list) or sparse.issparse(x):
             return None

@@ -79,17 +79,17 @@ class TrainingData:
         """The dtype of the coefficients, unless the estimator's `dtype` sets it."""
         return "float32" if self.x.dtype == np.float32 else "float64"
 
-    def take(self, rows: np.ndarray) -> "TrainingData":
+    def take(self, rows: np.ndarray) -> TrainingData:
         """Some of the rows."""
         present = {name: getattr(self, name) for name in _PER_ROW}
         return replace(self, **{name: v[rows] for name, v in present.items() if v is not None})
 
-    def counted(self) -> "TrainingData":
+    def counted(self) -> TrainingData:
         """The rows that have weight, and at least one trial."""
         counts = self.sample_weight if self.trials is None else self.sample_weight * self.trials
         return self if counts.all() else self.take(np.flatnonzero(counts))
 
-    def ungrouped(self) -> "TrainingData":
+    def ungrouped(self) -> TrainingData:
         """Each row of counts as a weighted row of failures and a weighted row of successes."""
         if self.trials is None:
             return self

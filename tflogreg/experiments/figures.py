@@ -21,7 +21,8 @@ _AXIS_TITLES = {"normalize": "normalisation", "l1": "L1", "l2": "L2"}
 _MOST_TICKS = 10
 
 
-def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:
+# Without the quotes, `inspect.signature` would look up `Axes`, which isn't imported here.
+def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:  # noqa: UP037
     """Draw test accuracy against one setting of a sweep's `table` on Matplotlib axes.
 
     Grey dots are single runs. The line joins each value's best configuration on the held-out rows,
@@ -61,7 +62,7 @@ def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=8)
 
 
-def plot_paths(paths: pd.DataFrame, table: pd.DataFrame, column: str, ax: "Axes") -> None:
+def plot_paths(paths: pd.DataFrame, table: pd.DataFrame, column: str, ax: Axes) -> None:
     """Draw a held-out measure along the paths of some models, and ring the chosen steps.
 
     The paths must share one parameter. Regularisation weakens from left to right.
@@ -81,7 +82,7 @@ def plot_paths(paths: pd.DataFrame, table: pd.DataFrame, column: str, ax: "Axes"
     _tidy(ax)
 
 
-def plot_calibration(confidence: np.ndarray, is_right: np.ndarray, ax: "Axes") -> None:
+def plot_calibration(confidence: np.ndarray, is_right: np.ndarray, ax: Axes) -> None:
     """Draw the share of right answers against the probability that the model gave them.
 
     That probability sorts the rows into groups of equal size. Bars are 95% Wilson intervals.
@@ -106,7 +107,7 @@ def _percent(share: float, position: float) -> str:
     return f"{100 * share:g}%"
 
 
-def _tidy(ax: "Axes") -> None:
+def _tidy(ax: Axes) -> None:
     ax.grid(axis="y", color="0.92")
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)

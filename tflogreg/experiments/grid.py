@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from tflogreg.experiments.options import checked_seed
 from tflogreg.families import arguments
@@ -21,7 +21,7 @@ OPTIMIZER_NAMES = (
 )
 FEATURE_NORMALIZATIONS = ("none", "standardize")  # Dividing by 255 only makes sense for pixels.
 
-Optimizer: TypeAlias = "str | keras.optimizers.Optimizer"
+type Optimizer = str | keras.optimizers.Optimizer
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Grid:
     def seeds(self) -> range:
         return range(self.seed, self.seed + self.repeats)
 
-    def optimizer_configs(self) -> "dict[tuple[str, float], keras.optimizers.Optimizer]":
+    def optimizer_configs(self) -> dict[tuple[str, float], keras.optimizers.Optimizer]:
         """An unbuilt optimizer for each distinct (name, learning rate)."""
         from tflogreg.experiments import optimizers
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tflogreg.datasets import files
 
-Location = str | os.PathLike[str]
+type Location = str | os.PathLike[str]
 
 
 def is_array_file(path: str) -> bool:

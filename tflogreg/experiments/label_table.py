@@ -12,7 +12,7 @@ _SEPARATOR = re.compile(r"[;\t\r]")
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 
-RowOrigin = tuple[str, int | str]  # A file, and a row in it or else an empty string.
+type RowOrigin = tuple[str, int | str]  # A file, and a row in it or else an empty string.
 
 
 class LabelTable:

@@ -22,7 +22,7 @@ INSTALL_EXTRA = (
     '`pip install ".[pretrained]"`.'
 )
 
-FeatureChoice = str | os.PathLike[str]
+type FeatureChoice = str | os.PathLike[str]
 
 # A handle such as hf://..., or a name such as resnet_50_imagenet.
 _PRESET = re.compile(r"\w+://.+|[a-z][a-z\d]*(_[a-z\d.]+)+")

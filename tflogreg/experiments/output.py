@@ -35,7 +35,7 @@ _WORK_PREFIX = ".unfinished-"
 _NEW, _SET_ASIDE, _OLD = "new", "set-aside", "old"
 _REPLACE_HINT = "--overwrite (`overwrite=True` in Python)"
 
-Destination = str | os.PathLike[str]
+type Destination = str | os.PathLike[str]
 
 
 @contextmanager
@@ -222,5 +222,5 @@ def _is_in_use(work: Path) -> bool:
         owner = psutil.Process(int(work.name.removeprefix(_WORK_PREFIX).partition("-")[0]))
         is_older = owner.create_time() <= work.stat().st_mtime + 2  # File times can be coarse.
         return is_older and owner.status() != psutil.STATUS_ZOMBIE
-    except (ValueError, OverflowError, psutil.Error):
+    except ValueError, OverflowError, psutil.Error:
         return False

@@ -6,15 +6,12 @@ same operations for TensorFlow's tensors.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy array or a TensorFlow tensor."""
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 # NumPy reduces rows one at a time, so up to this length it is faster to combine whole columns.
 _SHORT_ROW = 24
@@ -179,11 +176,11 @@ def namespace(x: Array) -> Any:
     return NumPyArrays
 
 
-def quiet(formula: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def quiet[**P, R](formula: Callable[P, R]) -> Callable[P, R]:
     """`formula` without NumPy's warnings. Formulas overflow on purpose, in branches they drop."""
 
     @functools.wraps(formula)
-    def quietly(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def quietly(*args: P.args, **kwargs: P.kwargs) -> R:
         with np.errstate(all="ignore"):
             return formula(*args, **kwargs)
 

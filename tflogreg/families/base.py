@@ -88,7 +88,7 @@ class Family(HashableFields, ABC):
         return False
 
     @property
-    def link(self) -> "Link | None":
+    def link(self) -> Link | None:
         """The map from each score to a probability, if the scores are binary and have one."""
         return None
 
@@ -123,7 +123,7 @@ class Family(HashableFields, ABC):
         """Each row's Hessian times that row of `direction`."""
         return self.terms(labels, scores).curvature.times(direction)
 
-    def smoothed(self, smoothing: float) -> "Family":
+    def smoothed(self, smoothing: float) -> Family:
         """This family with each kink replaced by a parabola of that length."""
         raise NotImplementedError(f"{self} has no kink to smooth.")
 

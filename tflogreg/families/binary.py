@@ -11,7 +11,7 @@ import numpy as np
 from tflogreg.families.arrays import Array, namespace, quiet
 from tflogreg.families.base import HashableFields, Terms
 
-Sides = tuple[Array, Array]
+type Sides = tuple[Array, Array]
 """A quantity for a positive label, and the same quantity for a negative one."""
 
 
@@ -29,7 +29,7 @@ class BinaryLoss(HashableFields, ABC):
     """Whether the loss is exactly 0 once the score is far enough on the right side."""
 
     @property
-    def link(self) -> "Link | None":
+    def link(self) -> Link | None:
         """The map from a score to a probability: by default the logit, and `None` for margins."""
         return Logit()
 
@@ -79,7 +79,7 @@ class BinaryLoss(HashableFields, ABC):
         positive = namespace(z).maximum(signs, 0.0)
         return self.terms(positive, positive - signs, z, order)
 
-    def smoothed(self, smoothing: float) -> "BinaryLoss":
+    def smoothed(self, smoothing: float) -> BinaryLoss:
         """This loss with each kink replaced by a parabola of that length."""
         raise NotImplementedError(f"{self} has no kink to smooth.")
 
@@ -92,7 +92,7 @@ class Link(BinaryLoss):
     """
 
     @property
-    def link(self) -> "Link":
+    def link(self) -> Link:
         return self
 
     if not TYPE_CHECKING:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from tflogreg.families.arrays import Array, namespace, quiet
 from tflogreg.families.base import Terms
 
-Formula = Callable[[Array], Terms]
+type Formula = Callable[[Array], Terms]
 
 
 def clip(p: Array, low: float, high: float) -> tuple[Array, Array]:

@@ -55,7 +55,7 @@ class CodedFamily(Family):
     def has_probabilities(self) -> bool:
         return self.link is not None
 
-    def smoothed(self, smoothing: float) -> "CodedFamily":
+    def smoothed(self, smoothing: float) -> CodedFamily:
         return dataclasses.replace(self, loss=self.loss.smoothed(smoothing))
 
     def terms(self, labels: Array, scores: Array, order: int = 2) -> Terms:

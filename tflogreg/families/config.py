@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from tflogreg.families.base import Family
 from tflogreg.families.binary import BinaryLoss, Link, Logit
@@ -12,8 +12,6 @@ from tflogreg.families.hinge import Hinge, MarginLoss, MulticlassHinge, SquaredH
 from tflogreg.families.links import Cloglog, Probit
 from tflogreg.families.reflected import Reflected
 from tflogreg.families.softmax import Softmax
-
-_Class = TypeVar("_Class", bound=type)
 
 LINKS: dict[str, type[Link]] = {"logit": Logit, "probit": Probit, "cloglog": Cloglog}
 """The names that `link=` takes."""
@@ -36,7 +34,7 @@ _CLASSES: dict[str, type] = {
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 
 
-def register(name: str) -> Callable[[_Class], _Class]:
+def register[Class: type](name: str) -> Callable[[Class], Class]:
     """A decorator that names a family, link or binary loss, so that models with it can be saved.
 
     The class must be a frozen dataclass whose fields JSON can hold. `link=` then takes the name of
@@ -45,7 +43,7 @@ def register(name: str) -> Callable[[_Class], _Class]:
     if not isinstance(name, str):
         raise TypeError(f'Give `register` a name, as in `@register("mine")`. Received: {name!r}')
 
-    def decorator(cls: _Class) -> _Class:
+    def decorator(cls: Class) -> Class:
         is_frozen = dataclasses.is_dataclass(cls) and cls.__hash__ is not None
         if not (is_frozen and issubclass(cls, Family | BinaryLoss)):
             raise TypeError(

@@ -62,7 +62,7 @@ class Hinge(MarginLoss):
     def has_kink(self) -> bool:
         return not self.smoothing
 
-    def smoothed(self, smoothing: float) -> "Hinge":
+    def smoothed(self, smoothing: float) -> Hinge:
         return Hinge(smoothing)
 
     def of_shortfall(self, shortfall: Array, order: int) -> Terms:
@@ -126,7 +126,7 @@ class MulticlassHinge(Family):
     def has_kink(self) -> bool:
         return self.loss.has_kink
 
-    def smoothed(self, smoothing: float) -> "MulticlassHinge":
+    def smoothed(self, smoothing: float) -> MulticlassHinge:
         return MulticlassHinge(cast(MarginLoss, self.loss.smoothed(smoothing)), self.num_classes)
 
     @quiet

@@ -110,6 +110,6 @@ def xla_works() -> bool:
     try:
         with tf.init_scope():
             tf.function(lambda x: tf.exp(x), autograph=False, jit_compile=True)(tf.zeros(()))
-    except (tf.errors.OpError, RuntimeError):
+    except tf.errors.OpError, RuntimeError:
         return False
     return True

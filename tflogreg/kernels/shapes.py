@@ -1,13 +1,12 @@
 """Shape checks and rearrangements, for shapes and ranks that may be unknown until run time."""
 
 import math
-from typing import TypeAlias
 
 import tensorflow as tf
 
 from tflogreg.kernels import checks, routes
 
-Shape: TypeAlias = list[int] | tf.Tensor
+type Shape = list[int] | tf.Tensor
 
 
 def of(x: tf.Tensor) -> Shape:

@@ -36,5 +36,5 @@ class Frozen(keras.layers.Layer):
         return {**super().get_config(), "model": keras.saving.serialize_keras_object(self.model)}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Frozen":
+    def from_config(cls, config: dict[str, Any]) -> Frozen:
         return cls(**{**config, "model": keras.saving.deserialize_keras_object(config["model"])})

@@ -61,7 +61,7 @@ class LinearHead(keras.layers.Dense):
         return {**config, "family": families.to_config(self.family), "labels": self.labels}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "LinearHead":
+    def from_config(cls, config: dict[str, Any]) -> LinearHead:
         return super().from_config({**config, "family": families.from_config(config["family"])})
 
 
@@ -78,7 +78,7 @@ class _FromScores(keras.layers.Layer):
         return {**super().get_config(), "family": families.to_config(self.family)}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "_FromScores":
+    def from_config(cls, config: dict[str, Any]) -> _FromScores:
         return cls(**{**config, "family": families.from_config(config["family"])})
 
 

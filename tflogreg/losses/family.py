@@ -53,5 +53,5 @@ class FamilyLoss(Loss):
         return {**super().get_config(), "family": families.to_config(self.family)}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "FamilyLoss":
+    def from_config(cls, config: dict[str, Any]) -> FamilyLoss:
         return cls(**{**config, "family": families.from_config(config["family"])})

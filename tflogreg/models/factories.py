@@ -14,7 +14,7 @@ from tflogreg.losses.family import FamilyLoss
 from tflogreg.metrics import Accuracy
 from tflogreg.models.float64 import functional
 
-Shape = int | Sequence[int | None]
+type Shape = int | Sequence[int | None]
 
 
 def logistic_regression(

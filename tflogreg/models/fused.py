@@ -178,7 +178,7 @@ class FusedSoftmaxClassifier(keras.Model):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "FusedSoftmaxClassifier":
+    def from_config(cls, config: dict[str, Any]) -> FusedSoftmaxClassifier:
         config = dict(config)
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"))
         place, signature = config.pop("tie_to", None), config.pop("signature", None)

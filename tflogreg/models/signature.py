@@ -36,7 +36,7 @@ class Signature:
         specs = keras.tree.map_structure(_of_any_length, self._specs)
         try:
             tf.function(lambda x: backbone(x, training=False)).get_concrete_function(specs)
-        except (TypeError, ValueError):  # The backbone needs to know the length.
+        except TypeError, ValueError:  # The backbone needs to know the length.
             return [self._specs]
         return [specs]
 
@@ -47,7 +47,7 @@ class Signature:
         return keras.saving.serialize_keras_object(keras.tree.map_structure(_as_text, self._specs))
 
     @classmethod
-    def from_config(cls, config: Any) -> "Signature":
+    def from_config(cls, config: Any) -> Signature:
         """The inverse of `get_config`."""
         if config is None:
             return cls()
@@ -56,7 +56,7 @@ class Signature:
 
 
 def _as_text(spec: tf.TensorSpec) -> str:
-    # Keras saves a `TensorSpec`, but some of its versions can't load one.
+    """A spec as saved models hold it."""
     return json.dumps([spec.shape.as_list(), spec.dtype.name])
 
 

@@ -16,7 +16,7 @@ from tflogreg.solvers.diagnostics.classes import check_classes
 MAX_FEATURES = 20_000
 """The covariance matrix takes 3.2 GB at this limit, and a few of them are held at once."""
 
-Shrinkage = float | str | None
+type Shrinkage = float | str | None
 
 
 def check_shrinkage(shrinkage: Any) -> None:

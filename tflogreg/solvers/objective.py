@@ -58,7 +58,7 @@ class Objective:
         self.ridge = factors(2.0 * penalty.l2, 2.0 * penalty.bias_l2, 2)
 
     @property
-    def in_float64(self) -> "Objective":
+    def in_float64(self) -> Objective:
         """The same objective, on `Design.in_float64`."""
         if not self.is_narrow:
             return self

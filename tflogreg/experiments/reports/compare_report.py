@@ -21,7 +21,7 @@ _MOST_MISTAKES = 10
 _PICTURE_SIDE = 160
 
 
-def render(result: "Comparison", test_scores: dict[str, np.ndarray], features: str) -> bytes:
+def render(result: Comparison, test_scores: dict[str, np.ndarray], features: str) -> bytes:
     """The page for a comparison, given each model's scores on the test rows."""
     data, scores = result.data, test_scores[result.winner]
     family = models.head_of(result.models[result.winner]).family
@@ -43,7 +43,7 @@ def render(result: "Comparison", test_scores: dict[str, np.ndarray], features: s
     )
 
 
-def _overview(result: "Comparison") -> Iterable[str]:
+def _overview(result: Comparison) -> Iterable[str]:
     first, *others = compare_summary.verdict(result)
     yield page.paragraph(first, kind="lead")
     yield page.paragraph(*others)
@@ -64,7 +64,7 @@ def _overview(result: "Comparison") -> Iterable[str]:
     )
 
 
-def _paths(result: "Comparison") -> Iterable[str]:
+def _paths(result: Comparison) -> Iterable[str]:
     paths = result.paths
     groups = [group for _, group in paths.groupby(paths["l2"].isna())]
     columns = {"val_log_loss": "held-out log loss", "val_accuracy": "held-out accuracy"}
@@ -91,7 +91,7 @@ def _paths(result: "Comparison") -> Iterable[str]:
     yield page.plot(draw, "The regularisation paths", (10, 1 + 2.4 * len(columns)))
 
 
-def _calibration(result: "Comparison", test_scores: dict[str, np.ndarray]) -> Iterable[str]:
+def _calibration(result: Comparison, test_scores: dict[str, np.ndarray]) -> Iterable[str]:
     """The section for the winner or, if it has no probabilities, for the model with the best."""
     yield "<h2>Can the probabilities be trusted?</h2>"
     log_losses = result.table.set_index("model")["val_log_loss"].dropna()

@@ -18,7 +18,7 @@ BASELINE = "always the commonest class"
 _FEW_HELD_ROWS = 30
 
 
-def rows(result: "Comparison") -> list[list[str]]:
+def rows(result: Comparison) -> list[list[str]]:
     """The cells under `HEADER`: a row for each model, and then one for the baseline."""
     cells = []
     for row in result.table.to_dict("records"):
@@ -34,7 +34,7 @@ def title(name: str) -> str:
     return MODEL_TITLES[name] + ("" if name in MODEL_TITLES[name] else f" ({name})")
 
 
-def verdict(result: "Comparison") -> list[str]:
+def verdict(result: Comparison) -> list[str]:
     """The sentence that names the winner, then the reason, and then any cautions."""
     table, held = result.table.set_index("model"), result.held_rows
     winner, finalists = table.loc[result.winner], scores.ranked_finalists(result.table, held)
@@ -69,15 +69,15 @@ def verdict(result: "Comparison") -> list[str]:
     return [*sentences, *result.notes]
 
 
-def as_text(result: "Comparison") -> str:
+def as_text(result: Comparison) -> str:
     """The table in aligned columns, followed by the verdict."""
     # The part that a measure comes from goes on a line of its own, to keep the columns narrow.
     split = [name.split(" ", 1) if " " in name else ["", name] for name in HEADER]
     lines = [[part for part, _ in split], [name for _, name in split], *rows(result)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     table = [
-        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
-        for line in lines
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)]).rstrip()
+        for name, *cells in lines
     ]
     first, *others = verdict(result)
     wrapped = textwrap.wrap(" ".join(others), 100, break_on_hyphens=False)

@@ -96,7 +96,7 @@ class Design:
         offset: Any = None,
         feature_names: rows.Names = None,
         **options: Any,
-    ) -> "Design":
+    ) -> Design:
         """The design of a dense or sparse matrix. `options` are the constructor's.
 
         `labels` are class indices, or rows of floats for the families that take them. `offset`
@@ -106,7 +106,7 @@ class Design:
         return cls(Spool([checked], math.inf, feature_names), **options)
 
     @property
-    def in_float64(self) -> "Design":
+    def in_float64(self) -> Design:
         """The same design, with NumPy's float64 products of the rows as they were given."""
         if self.product_dtype == _FLOAT64:
             return self
@@ -115,7 +115,7 @@ class Design:
         vars(wide).pop("chunks", None)
         return wide
 
-    def clipped(self, limit: float) -> "Design":
+    def clipped(self, limit: float) -> Design:
         """The design in which no value exceeds `limit` times its feature's typical size."""
         clip = self.units.clip
         chunks = (chunk._replace(features=clip(chunk.features, limit)) for chunk in self._spool)
@@ -123,7 +123,7 @@ class Design:
             chunks, intercept=self.intercept, center=self.centered, affine=self._affine
         )
 
-    def with_rows(self, chunks: Iterable[Rows], **options: Any) -> "Design":
+    def with_rows(self, chunks: Iterable[Rows], **options: Any) -> Design:
         """A design of other rows, which are held as these are. `options` are the constructor's."""
         memory = machine.spare_memory() if self._spool.in_memory else 0
         spool = Spool(chunks, memory, self.feature_names)

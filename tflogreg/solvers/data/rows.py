@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-Names = Sequence[Any] | None
+type Names = Sequence[Any] | None
 
 
 class Rows(NamedTuple):
@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     weights: np.ndarray
     offset: np.ndarray | None = None
 
-    def take(self, rows: slice | np.ndarray) -> "Rows":
+    def take(self, rows: slice | np.ndarray) -> Rows:
         """Some of the rows."""
         return Rows._make(part if part is None else part[rows] for part in self)
 

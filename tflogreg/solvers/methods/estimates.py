@@ -64,7 +64,7 @@ class Matrix:
         margin = diagonal + 10 * DAMPING[self._lower.dtype] * self._lower.diagonal()
         return not lapack.dpotrf(self._lower - np.diag(margin), lower=True, clean=False)[1]
 
-    def restricted(self, kept: np.ndarray) -> "Matrix":
+    def restricted(self, kept: np.ndarray) -> Matrix:
         """The rows and columns with these increasing indices."""
         lower = self._lower.T.take(kept, 0).take(kept, 1).T
         matrix = Matrix(lower, self.ridge[kept], self.damping[kept], self._threads)
@@ -99,7 +99,7 @@ class RootMatrix(Matrix):
         stacked = np.vstack([self._factor, np.diag(np.sqrt(self.ridge + self.damping))])
         return qr(stacked, mode="r", check_finite=False)[0][: len(self.ridge)].T
 
-    def restricted(self, kept: np.ndarray) -> "RootMatrix":
+    def restricted(self, kept: np.ndarray) -> RootMatrix:
         return RootMatrix(self._factor[:, kept], self.ridge[kept], self.damping[kept])
 
     def times(self, rows: np.ndarray) -> np.ndarray:
@@ -185,4 +185,4 @@ class Pooled(BlockDiagonal):
         return self._own.uncentered(step).reshape(vectors.shape)
 
 
-Estimate = BlockDiagonal | Diagonal
+type Estimate = BlockDiagonal | Diagonal

@@ -13,7 +13,7 @@ _NEARLY_ALL = 30.0  # At this share, a row with 1/30 of the mean curvature is su
 _LEAST_LEVEL = 1e-30  # Any less would allow steps that the line search can't shorten enough.
 _MAX_SPREAD = 1e3  # A score's curvature is taken to be at least the mean over this.
 
-Columns = Sequence[np.ndarray] | None
+type Columns = Sequence[np.ndarray] | None
 """For each score, the columns of the design to use, which include the intercept's. None is all."""
 
 
