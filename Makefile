@@ -1,32 +1,39 @@
-PYTHON ?= python3
-BIN := .venv/bin
+VERSION := $(strip $(shell cat .python-version))
+PYTHON ?= python$(VERSION)
 
-.PHONY: demo test test-oldest
+.PHONY: demo test test-extras always
 
 # An epoch of the digits is only 41 steps, so they need more epochs than the default grid has.
 demo: .venv/installed
-	$(BIN)/tflogreg sweep digits --epochs 1 10 100 500
+	.venv/bin/tflogreg sweep digits --epochs 1 10 100 500
 
 test: .venv/installed-test
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/pytest --numprocesses 2
 
-# This needs Python 3.11 or 3.12, the last that TensorFlow 2.18 runs on.
-test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest --numprocesses 2 tests --ignore tests/test_notebooks.py
+# These tests need large packages, and download pretrained networks.
+test-extras: .venv-extras/installed
+	.venv-extras/bin/pytest tests/extras
 
-.venv-oldest/installed: setup.cfg .ci/oldest.txt
-	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --quiet --requirement .ci/oldest.txt --editable .
+.venv/installed: .venv/pyvenv.cfg setup.cfg
+	.venv/bin/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/installed: setup.cfg
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable .
+.venv/installed-test: .venv/pyvenv.cfg setup.cfg
+	.venv/bin/python -m pip install --quiet --editable ".[test]"
+	touch .venv/installed $@
+
+.venv-extras/installed: .venv-extras/pyvenv.cfg setup.cfg
+	.venv-extras/bin/python -m pip install --quiet --editable ".[test,pretrained]"
 	touch $@
 
-.venv/installed-test: .venv/installed
-	$(BIN)/python -m pip install --quiet --editable ".[test]"
-	touch $@
+has_version = $(filter $(VERSION).%,$(shell $(1) --version 2>/dev/null))
+no_python = This needs Python $(VERSION), which `$(PYTHON)` doesn't run. Get it from python.org or \
+	with `uv python install $(VERSION)`, or name it with `make PYTHON=...`
+new_environment = $(if $(call has_version,$(PYTHON)),$(PYTHON) -m venv --clear $(1),$(error $(no_python)))
+
+# An environment is made anew if it is missing or holds another version of Python.
+.venv/pyvenv.cfg .venv-extras/pyvenv.cfg: %/pyvenv.cfg: always
+	$(if $(call has_version,$*/bin/python),,$(call new_environment,$*))

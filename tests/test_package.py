@@ -113,7 +113,6 @@ def test_tensorflow_is_not_loaded(code):
 
 
 def test_only_the_tensorflow_parts_refuse_another_backend():
-    pytest.importorskip("jax")
     run(OTHER_BACKEND + ESTIMATOR, KERAS_BACKEND="jax")
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from tflogreg.solvers import Solution
     from tflogreg.solving import solve
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Solution",
