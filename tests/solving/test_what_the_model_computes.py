@@ -13,6 +13,7 @@ from scipy import sparse
 
 import tflogreg
 from tflogreg import families
+from tflogreg.layers import batches
 from tflogreg.models import linear_classifier, logistic_regression
 from tflogreg.solvers import ConvergenceWarning
 
@@ -134,15 +135,30 @@ def test_an_option_from_a_later_keras_is_refused_by_name(monkeypatch):
         lambda: logistic_regression(4, 2, dtype="mixed_bfloat16", normalize="rescale"),
         lambda: logistic_regression(4, 2, dtype="mixed_float16"),
         lambda: compiled(layers.Dense(1, dtype="bfloat16")),
+        lambda: compiled(
+            keras.Sequential([keras.Input((4,), sparse=True), layers.Dense(1, dtype="bfloat16")])
+        ),
         lambda: compiled(keras.Sequential([keras.Sequential([layers.Dense(1, dtype="bfloat16")])])),
     ],
 )
-def test_half_precision_that_loses_the_optimum_is_reported(build):
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_half_precision_that_loses_the_optimum_is_reported(build, is_sparse):
     model = build()
     with pytest.warns(ConvergenceWarning, match="float16, and that half precision loses"):
-        solution = tflogreg.solve(model, YEARS, Y)
+        solution = tflogreg.solve(model, sparse.csr_array(YEARS) if is_sparse else YEARS, Y)
     assert not solution.converged
-    assert solution.objective == pytest.approx(own_loss(model, YEARS, Y), rel=0.02)
+    # Both sides have the same rounded scores, so only the float32 of the loss separates them.
+    x = tf.sparse.from_dense(YEARS) if is_sparse else YEARS
+    assert solution.objective == pytest.approx(own_loss(model, x, Y), rel=1e-5)
+
+
+def test_half_precision_on_wide_sparse_rows_in_many_batches(monkeypatch):
+    monkeypatch.setattr(batches, "VALUES_PER_BATCH", 64)
+    x = sparse.random_array((200, 300), density=0.02, rng=0).toarray()
+    x[:20] = 0  # Some batches use no column at all.
+    model = logistic_regression(300, 2, l2=0.01, dtype="mixed_bfloat16")
+    solution = tflogreg.solve(model, sparse.csr_array(x), Y)
+    assert solution.objective == pytest.approx(own_loss(model, x, Y), rel=1e-5)
 
 
 def test_half_precision_that_loses_an_optimum_of_zero_is_reported():
@@ -158,7 +174,8 @@ def test_half_precision_converges_on_scaled_features(dtype, container):
     model = logistic_regression(4, 2, dtype=dtype)
     solution = tflogreg.solve(model, container(X), Y)
     assert solution.converged
-    assert solution.objective == pytest.approx(own_loss(model, X, Y), rel=1e-3)
+    x = X if container is np.asarray else tf.sparse.from_dense(X)
+    assert solution.objective == pytest.approx(own_loss(model, x, Y), rel=1e-5)
 
 
 @pytest.mark.parametrize("is_nested", [False, True])

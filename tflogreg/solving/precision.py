@@ -1,15 +1,19 @@
 """Checks a fit against the scores that a half-precision model really computes.
 
 The solver works in float32 or float64. A model that rounds its features, weights and scores to 8
-or 11 bits may have a very different loss at the same weights.
+or 11 bits may have a very different loss at the same weights. How it rounds depends on the backend
+and the processor: TensorFlow's own CPU kernel truncates a bfloat16 product, where XLA rounds it to
+the nearest. So the product is run on the backend, and not imitated in NumPy.
 """
 
 import dataclasses
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 from scipy import sparse
 
 from tflogreg.families import Family
@@ -17,6 +21,7 @@ from tflogreg.layers import batches
 from tflogreg.solvers import Fit, Solution
 from tflogreg.solvers.data.rows import Rows
 from tflogreg.solvers.data.workers import Workers
+from tflogreg.solving.last_layer import LastLayer
 
 # The spacing of each dtype's numbers next to 1, from the coarsest.
 _EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
@@ -28,24 +33,29 @@ def half_dtype(dtypes: list[str]) -> str | None:
 
 
 def rounded_solution(
-    fit: Fit, chunks: Iterable[Rows], family: Family, dtypes: list[str], workers: Workers
+    fit: Fit,
+    chunks: Iterable[Rows],
+    family: Family,
+    last: LastLayer,
+    loss_dtype: str,
+    workers: Workers,
+    densifies: bool,
 ) -> Solution:
     """The solution with the model's rounded objective. It is converged only if that is optimal.
 
-    `dtypes` are those that the scores pass through. The product is computed in the first.
+    `densifies` says that the model makes sparse rows dense, whose product may be rounded otherwise.
     """
+    dtypes = [*last.dtypes, loss_dtype]
     dtype = half_dtype(dtypes)
     assert dtype is not None
-    kernel, bias = _rounded(fit.kernel, dtypes[0]), _rounded(fit.bias, dtypes[0])
-    sums = np.zeros(2)
+    scores_of = _model_scores(fit, last, dtypes, densifies)
+    kernel, sums = fit.kernel.astype(np.float64), np.zeros(2)
     for chunk in chunks:
-        size = max(1, batches.VALUES_PER_BATCH // family.num_scores)
+        size = _batch_size(chunk[0], family.num_scores, densifies)
         for x, labels, weights in batches.split(tuple(chunk[:3]), size):
             with np.errstate(all="ignore"):  # float16 overflows at 65,504.
-                exact = x @ fit.kernel.astype(np.float64) + fit.bias
-                scores = _rounded(_rounded(x, dtypes[0]) @ kernel, dtypes[0]) + bias
-                change = family.value(labels, _rounded(scores, dtype)) - family.value(labels, exact)
-                sums += weights @ change, weights.sum()
+                exact = family.value(labels, x @ kernel + fit.bias)
+                sums += weights @ (family.value(labels, scores_of(x)) - exact), weights.sum()
     change, weight = workers.sum(sums)[0]
     optimum = fit.solution.objective
     solution = dataclasses.replace(fit.solution, objective=float(optimum + change / weight))
@@ -66,10 +76,41 @@ def rounded_solution(
     )
 
 
-def _rounded(values: Any, dtype: str) -> Any:
-    """Dense or sparse values rounded to `dtype`, as float64."""
-    if sparse.issparse(values):
-        parts = _rounded(values.data, dtype), values.indices, values.indptr
-        return sparse.csr_array(parts, values.shape)
+def _batch_size(x: Any, num_scores: int, densifies: bool) -> int:
+    """The number of rows whose scores, and whose dense features, are each about one batch."""
+    values = batches.VALUES_PER_BATCH
+    size = values // x.shape[1]
+    if sparse.issparse(x):
+        # Only the columns that a batch uses are made dense, and each row adds at most `longest`.
+        longest = int(np.diff(x.indptr).max(initial=1))
+        size = max(size, math.isqrt(values // longest)) if densifies else values
+    return max(1, min(size, values // num_scores))
+
+
+def _model_scores(
+    fit: Fit, last: LastLayer, dtypes: list[str], densifies: bool
+) -> Callable[[Any], np.ndarray]:
+    """Maps features to the scores that the loss will get once the layer has the fit's weights.
+
+    `dtypes` are those that the scores pass through. The product is computed in the first.
+    """
     with np.errstate(over="ignore"):
-        return values.astype(tf.as_dtype(dtype).as_numpy_dtype).astype(np.float64)
+        stored = [ops.convert_to_tensor(w, last.dense.variable_dtype) for w in fit[:2]]
+    kernel, bias = (ops.cast(weights, dtypes[0]) for weights in stored)
+
+    def run(kernel: Any, features: Any) -> tuple[Any, None]:
+        scores = ops.add(ops.matmul(ops.cast(features, dtypes[0]), kernel), bias)
+        for dtype in dtypes[1:]:
+            scores = ops.cast(scores, dtype)
+        return scores, None
+
+    def scores_of(x: Any) -> np.ndarray:
+        used = kernel
+        if densifies and sparse.issparse(x):
+            columns = np.unique(x.indices)
+            x, used = x[:, columns].toarray(), ops.take(kernel, columns, axis=0)
+        # `features` takes dense or sparse arrays to the backend, and brings back what `run` gives.
+        scores, _ = last._replace(run=partial(run, used)).features(x)
+        return scores.astype(np.float64)
+
+    return scores_of

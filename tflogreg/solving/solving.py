@@ -95,8 +95,11 @@ def solve(
         result = fit(design, family, penalty, tol=tol, max_iter=max_iter, on_step=on_step)
     solution = result.solution
     if data.half_dtype:
-        dtypes = [*data.last.dtypes, data.loss.dtype]
-        solution = precision.rounded_solution(result, spool, family, dtypes, workers)
+        # A shortcut keeps the rows sparse, even if the model's input layer wouldn't.
+        densifies = bool(data.shortcut) and not model.inputs[0].sparse
+        solution = precision.rounded_solution(
+            result, spool, family, data.last, data.loss.dtype, workers, densifies
+        )
     solution = dataclasses.replace(solution, objective=factor * solution.objective)
     largest = tf.as_dtype(dense.variable_dtype).max
     if not all((np.abs(weights) <= float(largest)).all() for weights in result[:2]):
