@@ -10,6 +10,13 @@ from nbclient import NotebookClient
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 PATH_OR_ADDRESS = re.compile(r"(?<![\w.])/[\w.-]+/|\w://")
+# The kernel is another process, so a first cell gives it the warning filters of the tests.
+APPLY_FILTERS = """
+import builtins, warnings
+for entry in {!r}:
+    action, message, category, *module = entry.split(":")
+    warnings.filterwarnings(action, message, getattr(builtins, category), *module)
+"""
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -39,10 +46,12 @@ def test_its_links_lead_somewhere(path):
 
 
 @each_notebook
-def test_it_runs_without_a_network(path, tmp_path, monkeypatch):
+def test_it_runs_without_a_network(path, tmp_path, monkeypatch, pytestconfig):
     monkeypatch.setenv("TFLOGREG_DATA", "digits")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     notebook = nbformat.read(path, as_version=4)
+    filters = pytestconfig.getini("filterwarnings")
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(APPLY_FILTERS.format(filters)))
     # The client raises an error if a cell does.
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

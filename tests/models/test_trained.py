@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 
 import keras
@@ -74,17 +75,33 @@ def test_a_subclassed_model_may_assign_its_head_first():
     assert models.predict_proba(Own(), np.ones((2, 5))).shape == (2, 3)
 
 
-def test_prediction_never_holds_all_the_scores():
+def bytes_in_tensors():
+    """`tracemalloc` can't see tensors, and TensorFlow counts a CPU's memory only under oneDNN."""
+    gc.collect()
+    tensors = [x for x in gc.get_objects() if issubclass(type(x), tf.Tensor)]
+    return sum(x.shape.num_elements() * x.dtype.size for x in tensors if hasattr(x, "numpy"))
+
+
+def test_prediction_never_holds_all_the_scores(monkeypatch):
     model = models.logistic_regression(2, 100, multiclass="ovo")
     x = np.random.default_rng(0).normal(size=(5000, 2))
-    tf.config.experimental.reset_memory_stats("CPU:0")
+    call, sizes, held = layers.LinearHead.call, [], []
+
+    def measured(head, inputs, training=None):
+        scores = call(head, inputs)
+        sizes.append(len(scores))
+        if sum(sizes) == len(x):  # The last rows have their scores now.
+            held.append(tracemalloc.get_traced_memory()[1] + bytes_in_tensors() - before)
+        return scores
+
+    monkeypatch.setattr(layers.LinearHead, "call", measured)
+    before = bytes_in_tensors()
     tracemalloc.start()
-    classes = models.predict_classes(model, x, batch_size=100)
-    peak = (
-        tracemalloc.get_traced_memory()[1] + tf.config.experimental.get_memory_info("CPU:0")["peak"]
-    )
-    tracemalloc.stop()
-    assert peak < 40e6  # All the scores would take 99 MB.
+    try:
+        classes = models.predict_classes(model, x, batch_size=100)
+    finally:
+        tracemalloc.stop()
+    assert 1.98e6 <= held[0] < 40e6  # One batch's scores take 1.98 MB, and all of them 99 MB.
     np.testing.assert_array_equal(classes[-50:], model.loss.family.classes(model(x[-50:])))
 
 

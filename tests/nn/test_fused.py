@@ -8,6 +8,9 @@ from tests.harness import MODES, NAN, assert_close, assert_refused, main_modes, 
 from tflogreg import nn
 from tflogreg.kernels import blocks, routes
 
+# The step between each dtype's numbers next to 1.
+EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
+
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
@@ -101,10 +104,24 @@ def test_half_precision_features_make_the_products_half_precision(dtype, weight)
     logits = tf.cast(half @ tf.cast(kernel, dtype), tf.float32)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
     assert_close(loss, weight * tf.reduce_mean(losses))
-    # A sum of these 100 blocks in half precision would be further off.
     slopes = tf.nn.softmax(logits) - tf.one_hot(labels, 7)
-    exact = tf.matmul(tf.cast(half, tf.float32), slopes, transpose_a=True) / 400
-    assert_close(by_kernel / weight, exact, rtol=0, atol=4e-4)
+    terms = np.einsum("ri,rc->ric", tf.cast(half, tf.float64), slopes) / 400
+    # Each slope is rounded to the nearest, which is within half a step. Each block's product is
+    # within a whole step, because some processors truncate it.
+    bound = 1.5 * EPSILONS[dtype] * np.abs(terms).sum(0)
+    np.testing.assert_array_less(np.abs(by_kernel / weight - terms.sum(0)), bound)
+
+
+@pytest.mark.parametrize("dtype", EPSILONS)
+def test_half_precision_blocks_are_summed_in_float32(dtype):
+    # Every slope is ±1/2, so each block's product is exact on any processor. Only the sum over the
+    # 257 blocks needs more digits than half precision has.
+    rows, value = 4 * 257, 1 + 2.0**-7
+    features = tf.cast(tf.fill((rows, 1), value), dtype)
+    ours = with_gradients(partial(nn.linear_softmax_cross_entropy, reduction="sum"), (2, 3))
+    _, by_kernel, by_bias = ours(tf.zeros(rows, tf.int32), features, tf.zeros((1, 2)), tf.zeros(2))
+    np.testing.assert_array_equal(by_kernel, [[-rows * value / 2, rows * value / 2]])
+    np.testing.assert_array_equal(by_bias, [-rows / 2, rows / 2])
 
 
 def test_compiled_blocks_of_many_classes(monkeypatch):
