@@ -78,6 +78,85 @@ def test_a_tied_model_with_z_loss_trains_like_one_in_plain_keras():
     assert ours.count_params() == theirs.count_params()
 
 
+def mean_loss(scores):
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(Y, tf.cast(scores, tf.float32))
+    return np.average(losses, weights=X != 0)
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_capped_head_without_a_bias(is_tied, tmp_path):
+    body = backbone()
+    embedding = body.layers[0]
+    embedding.embeddings_regularizer = None
+    model = models.FusedSoftmaxClassifier(
+        body, 9, tie_to=embedding if is_tied else None, use_bias=False, logit_softcap=0.5
+    )
+    model.compile("sgd", metrics=["accuracy"])
+    model.fit(X, Y, verbose=0)
+    assert len(model.head.weights) == (not is_tied)
+    kernel = tf.transpose(embedding.embeddings) if is_tied else model.head.kernel
+    scores = 0.5 * tf.tanh(body(X) @ kernel / 0.5)
+    accuracy = np.average(np.argmax(scores, -1) == Y, weights=X != 0)
+    np.testing.assert_array_equal(model(X)._keras_mask, X != 0)
+
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_close(loaded.evaluate(X, Y, verbose=0), [mean_loss(scores), accuracy])
+    loaded.export(tmp_path / "served", verbose=False)
+    served = tf.saved_model.load(tmp_path / "served")
+    assert_close(served.serve(X), scores, atol=1e-6)
+
+
+def adaptable(is_tied):
+    keras.utils.set_random_seed(0)
+    embedding = keras.layers.Embedding(9, 8, "he_normal", mask_zero=True)
+    body = keras.Sequential([embedding, keras.layers.Dense(8)])
+    model = models.FusedSoftmaxClassifier(body, 9, tie_to=embedding if is_tied else None)
+    model(X)
+    model.head.bias.assign(np.linspace(-1, 1, 9))
+    return model, embedding if is_tied else model.head
+
+
+@pytest.mark.filterwarnings("ignore:.*quantiz")  # Keras lists the layers that it skips.
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "rounding", "lora"), [("int8", 0.02, False), ("int4", 0.3, True), (None, 1e-5, True)]
+)
+def test_a_quantised_or_lora_head(is_tied, mode, rounding, lora, tmp_path):
+    model, owner = adaptable(is_tied)
+    before = model(X)
+    if mode:
+        model.quantize(mode)
+    assert owner.quantization_mode == mode
+    assert_close(model(X), before, atol=rounding * np.abs(before).max())
+    if lora:
+        owner.enable_lora(2)
+    model.compile(keras.optimizers.SGD(0.3))
+    first = model.evaluate(X, Y, verbose=0)
+    model.fit(X, Y, epochs=5, verbose=0)
+    assert all(np.any(x.numpy()) for x in owner.trainable_weights)  # One of LoRA's starts at 0.
+    assert mean_loss(model(X)) < first
+    assert_close(model.evaluate(X, Y, verbose=0), mean_loss(model(X)), rtol=2e-3)
+
+    model.save(tmp_path / "model.keras")  # Keras merges LoRA's weights, and rounds them again.
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_close(loaded(X), model(X), atol=rounding * np.abs(before).max() if lora else 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_a_float8_head_is_evaluated_but_not_trained():
+    model, _ = adaptable(is_tied=False)
+    model.quantize("float8", filters=lambda layer: layer is not model.head)
+    model.compile("sgd")
+    model.fit(X, Y, verbose=0)
+    model.quantize("float8", filters=lambda layer: layer is model.head)
+    scores = model(X)
+    assert_close(model.evaluate(X, Y, verbose=0), mean_loss(scores), rtol=0.02)
+    with pytest.raises(ValueError, match="Leave the head out"):
+        model.fit(X, Y, verbose=0)
+    assert_close(model(X), scores)
+
+
 def test_the_accuracies_are_those_of_the_scores(setting):  # noqa: F811
     model, weights = tied(ignore_class=2), np.arange(100).reshape(20, 5) % 3
     weighted = keras.metrics.SparseCategoricalAccuracy("weighted")
@@ -153,6 +232,8 @@ def test_bad_arguments():
     too_wide = keras.Sequential([embedding, dense(5)])
     with pytest.raises(ValueError, match="must output 4 features"):
         models.FusedSoftmaxClassifier(too_wide, 9, tie_to=embedding)(X)
+    with pytest.raises(ValueError, match="logit_softcap"):
+        tied(logit_softcap=0)
     with pytest.raises(ValueError, match="its own loss"):
         tied().compile("adam", "mse")
     with pytest.raises(ValueError, match="never holds the logits"):

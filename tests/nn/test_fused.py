@@ -25,9 +25,19 @@ def problem(leading, dtype="float32"):
 
 
 def unfused(
-    labels, features, kernel, bias, weights, ignore_class=-1, label_smoothing=0.0, reduction="mean"
+    labels,
+    features,
+    kernel,
+    bias,
+    weights,
+    ignore_class=-1,
+    label_smoothing=0.0,
+    logit_softcap=None,
+    reduction="mean",
 ):
     logits = tf.tensordot(features, kernel, 1) + bias
+    if logit_softcap:
+        logits = logit_softcap * tf.tanh(logits / logit_softcap)
     classes, dtype = kernel.shape[1], kernel.dtype
     targets = tf.one_hot(labels, classes, dtype=dtype) * (1 - label_smoothing)
     losses = tf.nn.softmax_cross_entropy_with_logits(targets + label_smoothing / classes, logits)
@@ -45,10 +55,10 @@ def unfused(
         ("eager", (8,), {"reduction": "sum"}),
         ("eager", (3, 5), {"ignore_class": 2, "label_smoothing": 0.1}),
         ("function", (9,), {"ignore_class": 2}),
-        ("function", (8,), {"label_smoothing": 0.1}),
+        ("function", (8,), {"label_smoothing": 0.1, "logit_softcap": 2}),
         ("unknown lengths", (3, 5), {}),
         ("xla", (3, 5), {"ignore_class": 2}),
-        ("xla", (3,), {}),
+        ("xla", (3,), {"logit_softcap": 0.5}),
         ("eager", (3, 5), {"ignore_class": 2, "reduction": "none"}),
         ("unknown rank", (3, 5), {"reduction": "none"}),
         ("xla", (9,), {"ignore_class": 2, "reduction": "none"}),
@@ -79,15 +89,18 @@ def test_second_derivatives_are_refused():
         with_gradients(squared_gradient)(*problem((6,)))
 
 
-@pytest.mark.parametrize("reduction", ["sum", "none"])
-def test_z_loss(reduction):
+@pytest.mark.parametrize(("reduction", "cap"), [("sum", None), ("none", 3.0)])
+def test_z_loss(reduction, cap):
     def expected(labels, features, kernel, bias):
         logits = features @ kernel + bias
+        logits = logits if cap is None else cap * tf.tanh(logits / cap)
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
         losses += 0.1 * tf.reduce_logsumexp(logits, -1) ** 2
         return losses if reduction == "none" else tf.reduce_sum(losses)
 
-    ours = partial(nn.linear_softmax_cross_entropy, z_loss=0.1, reduction=reduction)
+    ours = partial(
+        nn.linear_softmax_cross_entropy, z_loss=0.1, logit_softcap=cap, reduction=reduction
+    )
     args = problem((9,), "float64")[:4]
     assert_close(*(with_gradients(f, (1, 2, 3))(*args) for f in (ours, expected)), rtol=1e-9)
 
@@ -200,3 +213,6 @@ def test_bad_arguments():
         nn.linear_softmax_cross_entropy(labels, features, kernel, reduction="max")
     with pytest.raises(ValueError, match="z_loss"):
         nn.linear_softmax_cross_entropy(labels, features, kernel, z_loss=-1)
+    for cap in (0, -1.0, NAN, float("inf"), True, "30"):
+        with pytest.raises(ValueError, match="logit_softcap"):
+            nn.linear_softmax_cross_entropy(labels, features, kernel, logit_softcap=cap)

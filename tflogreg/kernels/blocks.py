@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     transposed: bool
     """Whether the kernel has shape (classes, inputs)."""
     z_loss: float
+    softcap: float | None
     predict: bool
     """Whether to find each row's likeliest class."""
     route: Route = Route.PLAIN
@@ -116,7 +117,7 @@ def _added(
     # What a row of weight 0 holds must not reach the kernel's gradient, even as 0 · NaN.
     features = tf.where(tf.not_equal(weights, 0.0)[:, None], features, tf.zeros((), scores.dtype))
     unit = _float16_unit(features, weights) if scores.dtype == tf.float16 else None
-    static = plan.z_loss, any(name in sums for name in Tensors._fields), plan.predict
+    static = plan.z_loss, any(name in sums for name in Tensors._fields), plan.predict, plan.softcap
     weights = weights if unit is None else weights / unit
     losses, slope, classes = routes.run(
         plan.route, _softmax, static, scores, labels, weights, tensors.smoothing
@@ -154,19 +155,26 @@ def _float16_unit(features: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 
 def _softmax(
-    static: tuple[float, bool, bool],
+    static: tuple[float, bool, bool, float | None],
     scores: tf.Tensor,
     labels: tf.Tensor,
     weights: tf.Tensor,
     smoothing: tf.Tensor | None,
 ) -> tuple[tf.Tensor, tf.Tensor | None, tf.Tensor | None]:
     """The losses and, where asked for, their weighted gradients and the likeliest classes."""
-    z_loss, differentiate, predict = static
+    z_loss, differentiate, predict, cap = static
     request = SparseSoftmax(z_loss=z_loss), int(differentiate)
-    losses, slope, _ = gradients.forward(request, scores, labels, smoothing)
+    logits = softcapped(widened(scores), cap)
+    losses, slope, _ = gradients.forward(request, logits, labels, smoothing)
     if differentiate:
+        slope = slope if cap is None else slope * (1.0 - tf.square(logits / cap))
         slope = tf.cast(tf.math.multiply_no_nan(slope, weights[:, None]), scores.dtype)
-    return losses, slope, _first_largest(widened(scores)) if predict else None
+    return losses, slope, _first_largest(widened(softcapped(scores, cap))) if predict else None
+
+
+def softcapped(scores: tf.Tensor, cap: float | None) -> tf.Tensor:
+    """`cap * tanh(scores / cap)`, which half precision rounds only once."""
+    return scores if cap is None else tf.cast(cap * tf.tanh(widened(scores) / cap), scores.dtype)
 
 
 def _first_largest(scores: tf.Tensor) -> tf.Tensor:

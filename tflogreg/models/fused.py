@@ -6,31 +6,11 @@ import keras
 import tensorflow as tf
 
 from tflogreg.families import arguments
-from tflogreg.kernels import internals, reduction
-from tflogreg.models import fused_accuracy
+from tflogreg.kernels import blocks, internals, reduction
+from tflogreg.models import fused_accuracy, fused_head
 from tflogreg.models.signature import Signature
 from tflogreg.nn import conversion
-from tflogreg.nn.fused import evaluate_head
-
-
-class TiedHead(keras.layers.Layer):
-    """A `Dense` layer that has only a bias, and is given an embedding's matrix as its kernel."""
-
-    def __init__(self, units: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.units = units
-        self.supports_masking = True
-
-    def build(self, features_shape: tuple[int | None, ...], matrix_shape: tuple[int, int]) -> None:
-        if features_shape[-1] != matrix_shape[1]:
-            raise ValueError(
-                f"With `tie_to`, the backbone must output {matrix_shape[1]} features, the "
-                f"embedding's `output_dim`. Received: an output of shape {features_shape}"
-            )
-        self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros")
-
-    def call(self, features: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-        return keras.ops.matmul(features, tf.transpose(matrix)) + self.bias
+from tflogreg.nn.fused import evaluate_head, softcap_or_none
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -46,9 +26,11 @@ class FusedSoftmaxClassifier(keras.Model):
         num_classes: The number of classes.
         tie_to: An `Embedding` in the backbone, with `num_classes` rows. Its transposed matrix is
             then the head's kernel.
+        use_bias: Whether the head has a bias. Those of GPT-2 and Gemma have none.
         ignore_class: A label whose rows are left out of the loss and the accuracy.
         label_smoothing: The share of each label that is spread evenly over the classes.
         z_loss: This factor times the squared log-sum-exp of a row's logits is added to its loss.
+        logit_softcap: If given, each score `z` becomes `cap * tanh(z / cap)`, as in Gemma 2.
 
     >>> embedding = keras.layers.Embedding(50, 8)
     >>> model = FusedSoftmaxClassifier(embedding, num_classes=50, tie_to=embedding)
@@ -65,9 +47,11 @@ class FusedSoftmaxClassifier(keras.Model):
         num_classes: int,
         *,
         tie_to: keras.layers.Embedding | None = None,
+        use_bias: bool = True,
         ignore_class: int | None = None,
         label_smoothing: float = 0.0,
         z_loss: float = 0.0,
+        logit_softcap: float | None = None,
         **kwargs: Any,
     ) -> None:
         # Under mixed precision Keras would round token numbers that come as floats.
@@ -77,11 +61,12 @@ class FusedSoftmaxClassifier(keras.Model):
         units = arguments.whole_number("num_classes", num_classes, 2)
         # The embedding is found by its place, which survives saving and keeps it one layer's own.
         self._tied_place = None if tie_to is None else _place_of(tie_to, backbone, units)
-        head = keras.layers.Dense if tie_to is None else TiedHead
-        self.head = head(units, dtype=self.dtype_policy)
+        head = keras.layers.Dense if tie_to is None else fused_head.TiedHead
+        self.head = head(units, use_bias=use_bias, dtype=self.dtype_policy)
         self.ignore_class = ignore_class
         self.label_smoothing = label_smoothing
         self.z_loss = arguments.penalty("z_loss", z_loss)
+        self.logit_softcap = softcap_or_none(logit_softcap)
         self.supports_masking = True
         self._signature = Signature()
         self._reports_accuracy = self._counts_zero_weights = False
@@ -95,8 +80,13 @@ class FusedSoftmaxClassifier(keras.Model):
         self._signature.note(inputs, is_labelled=False)
         features = self.backbone(inputs, training=training)
         if self.tie_to is None:
-            return self.head(features)
-        return self.head(features, tf.convert_to_tensor(self.tie_to.embeddings))
+            scores = self.head(features)
+        else:
+            scores = self.head(features, fused_head.matrix_of(self.tie_to))
+        capped = blocks.softcapped(scores, self.logit_softcap)
+        if (mask := internals.mask_of(scores)) is not None:
+            internals.set_mask(capped, mask)
+        return capped
 
     def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
         if loss:
@@ -136,16 +126,21 @@ class FusedSoftmaxClassifier(keras.Model):
             self(keras.tree.map_structure(lambda part: part[:1], x))
         self._signature.note(x, is_labelled=True)
         features = self.backbone(x, training=training)
+        if self.tie_to is None:
+            kernel = fused_head.kernel_of(self.head, training)
+        else:
+            kernel = fused_head.matrix_of(self.tie_to)
         result = evaluate_head(
             y,
             tf.cast(features, self.head.compute_dtype),
-            self.head.kernel if self.tie_to is None else self.tie_to.embeddings,
+            kernel,
             self.head.bias,
             sample_weight,
             mask=internals.mask_of(features),
             ignore_class=self.ignore_class,
             label_smoothing=self.label_smoothing,
             z_loss=self.z_loss,
+            logit_softcap=self.logit_softcap,
             divisor=reduction.Divisor.COUNT,
             transposed=self.tie_to is not None,
             predict=self._reports_accuracy,
@@ -171,9 +166,12 @@ class FusedSoftmaxClassifier(keras.Model):
             "backbone": keras.saving.serialize_keras_object(self.backbone),
             "num_classes": self.head.units,
             "tie_to": self._tied_place,
+            "use_bias": self.head.use_bias,
             "ignore_class": self.ignore_class,
             "label_smoothing": self.label_smoothing,
             "z_loss": self.z_loss,
+            "logit_softcap": self.logit_softcap,
+            "head": fused_head.adaptations_of(self.head),
             "signature": self._signature.get_config(),
         }
 
@@ -182,9 +180,11 @@ class FusedSoftmaxClassifier(keras.Model):
         config = dict(config)
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"))
         place, signature = config.pop("tie_to", None), config.pop("signature", None)
+        adaptations = config.pop("head", {})
         tie_to = None if place is None else _embeddings(backbone)[place]
         model = cls(backbone=backbone, tie_to=tie_to, **config)
         model._signature = Signature.from_config(signature)
+        fused_head.adapt(model.head, adaptations)
         return model
 
 

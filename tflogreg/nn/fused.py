@@ -1,5 +1,7 @@
 """A classification head that never holds all the logits."""
 
+import math
+import numbers
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -28,6 +30,7 @@ def linear_softmax_cross_entropy(
     ignore_class: int | None = None,
     label_smoothing: Any = 0.0,
     z_loss: float = 0.0,
+    logit_softcap: float | None = None,
     reduction: str = "mean",
 ) -> tf.Tensor:
     """The sparse softmax loss of `features @ kernel + bias`, computed a block of rows at a time.
@@ -44,6 +47,7 @@ def linear_softmax_cross_entropy(
         ignore_class: A label whose rows are left out.
         label_smoothing: The share of each label that is spread evenly over the classes.
         z_loss: This factor times the squared log-sum-exp of a row's logits is added to its loss.
+        logit_softcap: If given, each logit `z` becomes `cap * tanh(z / cap)` first, as in Gemma 2.
         reduction: `"mean"` divides the sum by the number of rows that aren't ignored or masked.
             `"sum"` doesn't divide, and `"none"` gives each row's weighted loss.
 
@@ -64,6 +68,7 @@ def linear_softmax_cross_entropy(
         ignore_class=ignore_class,
         label_smoothing=label_smoothing,
         z_loss=z_loss,
+        logit_softcap=logit_softcap,
         divisor=reductions.look_up(_REDUCTIONS, reduction),
     ).loss
 
@@ -89,6 +94,7 @@ def evaluate_head(
     ignore_class: int | None,
     label_smoothing: Any,
     z_loss: float,
+    logit_softcap: float | None,
     divisor: Divisor | None,
     transposed: bool = False,
     predict: bool = False,
@@ -130,7 +136,8 @@ def evaluate_head(
         included=tf.not_equal(row_weights if skip_zero_weights else unmasked, 0.0),
         smoothing=smoothing,
     )
-    plan = Plan(inputs, classes, transposed, arguments.penalty("z_loss", z_loss), predict)
+    z_loss, softcap = arguments.penalty("z_loss", z_loss), softcap_or_none(logit_softcap)
+    plan = Plan(inputs, classes, transposed, z_loss, softcap, predict)
     loss, predicted = linear.loss(plan, tensors, summed=divisor is not None)
     # This factor of 1 makes the gradient wait for the checks, so that no NaN reaches the weights.
     loss = loss if passed is None else loss * tf.cast(passed, dtype)
@@ -139,6 +146,19 @@ def evaluate_head(
     else:
         loss = reductions.divide(loss, divisor, labels, weights, mask)
     return HeadResult(loss, tensors.labels, predicted, row_weights)
+
+
+def softcap_or_none(logit_softcap: Any) -> float | None:
+    """A valid `logit_softcap`."""
+    if logit_softcap is None:
+        return None
+    is_number = isinstance(logit_softcap, numbers.Real) and not isinstance(logit_softcap, bool)
+    if not (is_number and 0 < logit_softcap < math.inf):
+        raise ValueError(
+            "`logit_softcap` must be a finite, positive number, or `None` for no cap. "
+            f"Received: logit_softcap={logit_softcap!r}"
+        )
+    return float(logit_softcap)
 
 
 def _sizes(
