@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -81,6 +82,28 @@ assert not {"tensorflow", "keras", "pandas", "sklearn", "matplotlib"} & set(sys.
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_commands_ignore_how_keras_is_set(tmp_path):
+    settings = {"backend": "absent", "floatx": "float16", "image_data_format": "channels_first"}
+    (tmp_path / "keras.json").write_text(json.dumps({**settings, "x64_mode": "off"}))
+    x = np.random.default_rng(0).integers(0, 256, (40, 6, 6, 3), np.uint8)
+    y = np.arange(40) % 2
+    np.savez(tmp_path / "a.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    np.save(tmp_path / "new.npy", x)
+    for variable, flags in [
+        ("", "compare a.npz --models lda --out run"),
+        ("jax", "predict run new.npy --out labels.csv"),
+    ]:
+        environment = ENVIRONMENT | {"KERAS_HOME": str(tmp_path), "KERAS_BACKEND": variable}
+        command = [sys.executable, "-m", "tflogreg", *flags.split()]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+    model = keras.models.load_model(tmp_path / "run" / "best.keras")
+    labels = pd.read_csv(tmp_path / "labels.csv")["class"]
+    np.testing.assert_array_equal(labels, tflogreg.models.predict_classes(model, x))
 
 
 def test_compare_prints_the_scores_and_the_winner(capsys):

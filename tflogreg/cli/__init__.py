@@ -30,9 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with interrupts.exiting_at_once():
             run = arguments.prepare(arguments)
-            # Without this, TensorFlow logs a CUDA error on every machine that has no GPU.
-            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-            importlib.import_module("tflogreg.models")
+            _load_keras()
         with interrupts.raising_repeatedly():
             status = run()
             sys.stdout.flush()
@@ -46,3 +44,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(interrupts.MESSAGE, file=sys.stderr)
         return interrupts.STATUS
+
+
+def _load_keras() -> None:
+    """Imports Keras with its default settings, so that the user's own change no result."""
+    # Without this, TensorFlow logs a CUDA error on every machine that has no GPU.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if "keras" not in sys.modules:  # Otherwise a program called `main`, and keeps its settings.
+        # These take precedence over ~/.keras/keras.json.
+        os.environ.update(
+            KERAS_BACKEND="tensorflow", KERAS_X64_MODE="explicit_x64", KERAS_NNX_ENABLED="0"
+        )
+        import keras
+
+        keras.config.set_floatx("float32")
+        keras.config.set_image_data_format("channels_last")
+    importlib.import_module("tflogreg.models")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
 from tflogreg import layers
@@ -18,6 +17,7 @@ from tflogreg.datasets.sizing import ImageSize, Sizing, checked_size
 from tflogreg.datasets.sources import open_source
 from tflogreg.experiments import options, presets, saved
 from tflogreg.experiments.backbones import Backbone
+from tflogreg.layers import tensors
 from tflogreg.layers.patches import MAX_PIXELS
 
 _VALUES_PER_BATCH = 2**22
@@ -86,7 +86,8 @@ def scaled(extraction: Extraction) -> tuple[list[keras.Layer], np.ndarray, np.nd
         can_reuse = extraction.preprocessing and x.dtype == dtype
         matrix = x[:] if can_reuse else np.empty((len(x), math.prod(x.shape[1:])), dtype)
         for rows in _slices(len(x), _rows_per_batch(x)):
-            matrix[rows] = scaling[1](scaling[0](tf.constant(np.asarray(x[rows], dtype))))
+            batch = tensors.to_tensors(np.asarray(x[rows], dtype))
+            matrix[rows] = tensors.to_numpy(scaling[1](scaling[0](batch)))
         matrices.append(matrix)
     return [*extraction.preprocessing, *scaling], matrices[0], matrices[1]
 

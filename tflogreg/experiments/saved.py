@@ -9,7 +9,6 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from tflogreg import layers, models
 from tflogreg.datasets import Data, ImageFormat
@@ -17,6 +16,7 @@ from tflogreg.datasets.data import image_shape_of
 from tflogreg.datasets.splits import VALIDATION_FRACTION
 from tflogreg.experiments import options, output, paths, scores
 from tflogreg.families import Family
+from tflogreg.layers import tensors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,12 +64,15 @@ def build_model(
 
 
 def batch_function(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
-    """The model's output for a batch of any length and dtype, from a graph that is traced once."""
-    dtype = model.inputs[0].dtype
-    graph = tf.function(lambda x: model(x, training=False), autograph=False).get_concrete_function(
-        tf.TensorSpec((None, *model.inputs[0].shape[1:]), dtype)
-    )
-    return lambda x: graph(tf.constant(np.asarray(x, dtype))).numpy()
+    """The model's output for a batch of any length and dtype."""
+    dtype, shape = model.inputs[0].dtype, (None, *model.inputs[0].shape[1:])
+    run = tensors.as_graph(lambda x: model(x, training=False), keras.KerasTensor(shape, dtype))
+
+    def compute(x: np.ndarray) -> np.ndarray:
+        with tensors.without_gradients():
+            return tensors.to_numpy(run(tensors.to_tensors(np.asarray(x, dtype))))
+
+    return compute
 
 
 def load_keras_file(path: Path) -> keras.Model:

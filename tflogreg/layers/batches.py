@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
 from scipy import sparse
 
-from tflogreg.kernels import internals
+from tflogreg.layers import sources, tensors
+from tflogreg.layers.sources import is_dataset
 
 VALUES_PER_BATCH = 2**20
-"""Enough values to hide the cost of a call to TensorFlow, in a few megabytes."""
+"""Enough values to hide the cost of a call to the backend, in a few megabytes."""
 
 
 class Examples(NamedTuple):
@@ -23,26 +23,27 @@ class Examples(NamedTuple):
     weights: np.ndarray | None
 
 
-def is_dataset(x: Any) -> bool:
-    """Whether `x` is a source of batches, which hold their own labels."""
-    return isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset | keras.utils.PyDataset)
-
-
 def examples(x: Any, y: Any = None, sample_weight: Any = None) -> Iterator[Examples]:
     """The labelled batches of a dataset, or arrays as one batch."""
     if not is_dataset(x):
         if y is None:
             raise ValueError(
-                "`y` is required unless `x` is a `tf.data.Dataset` of (inputs, labels). "
+                "`y` is required unless `x` is a dataset, such as a `tf.data.Dataset`, of "
+                "(inputs, labels). "
                 f"Received: y=None and `x` of type {type(x).__name__}"
             )
         return iter([_examples((x, y, sample_weight))])
+    return map(_examples, elements_of(x, y, sample_weight))
+
+
+def elements_of(dataset: Any, y: Any, sample_weight: Any) -> Iterator[Any]:
+    """The elements of a dataset, beside which no labels or weights may be given."""
     if y is not None or sample_weight is not None:
         raise ValueError(
             "A dataset holds its own labels and weights, as (inputs, labels) or (inputs, labels, "
             "weights): leave out `y` and `sample_weight`."
         )
-    return map(_examples, _elements(x))
+    return sources.elements(dataset)
 
 
 def inputs(x: Any, size: int | None = None, *, is_structure: bool = False) -> Iterator[Any]:
@@ -51,7 +52,8 @@ def inputs(x: Any, size: int | None = None, *, is_structure: bool = False) -> It
     A list is a list of rows, unless `is_structure` says that it has one array for each input.
     """
     if is_dataset(x):
-        wholes = (_as_inputs(e[0] if isinstance(e, tuple | list) else e) for e in _elements(x))
+        elements = sources.elements(x)
+        wholes = (_as_inputs(e[0] if isinstance(e, tuple | list) else e) for e in elements)
     else:
         is_structure = is_structure or isinstance(x, Mapping)
         wholes = (_as_inputs(x) if is_structure else as_array(x, "x") for x in [x])
@@ -95,14 +97,9 @@ def split(arrays: Any, size: int) -> Iterator[Any]:
 
 def as_array(values: Any, argument: str) -> Any:
     """Real numbers as an array or a CSR matrix. Inputs may also be text, or ragged."""
-    if isinstance(values, tf.RaggedTensor):
+    if tensors.is_ragged(values):
         return values
-    if isinstance(values, tf.SparseTensor):
-        if len(shape := tuple(values.dense_shape.numpy())) == 2:
-            values = sparse.coo_array((values.values.numpy(), values.indices.numpy().T), shape)
-        else:
-            values = tf.sparse.to_dense(tf.sparse.reorder(values))
-    array = sparse.csr_array(values) if sparse.issparse(values) else np.asarray(values)
+    array = tensors.to_numpy(values)
     if array.dtype.kind in "biuf":
         return array
     first_row = np.atleast_1d(array)[:1].flat
@@ -154,6 +151,11 @@ def _examples(element: Any) -> Examples:
 def _count_rows(**arguments: Any) -> int:
     """The number of rows, which all the arrays of all the arguments must share."""
     shapes = [(name, part.shape) for name, x in arguments.items() for part in keras.tree.flatten(x)]
+    return common_rows(shapes)
+
+
+def common_rows(shapes: list[tuple[str, tuple]]) -> int:
+    """The size of the first axis of these named shapes, which must all agree on it."""
     for name, shape in shapes:
         if not shape:
             raise ValueError(
@@ -166,36 +168,3 @@ def _count_rows(**arguments: Any) -> int:
                 f"Received: `{name}` of shape {shape}"
             )
     return shapes[0][1][0]
-
-
-def _elements(dataset: Any) -> Iterator[Any]:
-    """The elements of any kind of dataset. A distributed one gives each local replica's in turn."""
-    if _is_infinite(dataset):
-        raise ValueError(
-            "The dataset must be finite, as every row is read once. Remove its `repeat()`, or "
-            "end it with `take(n)`. Received: an infinite dataset"
-        )
-    if isinstance(dataset, keras.utils.PyDataset):
-        yield from (dataset[index] for index in range(dataset.num_batches))
-        return
-    for element in dataset:
-        parts = tf.nest.flatten(element)
-        if isinstance(parts[0], tf.distribute.DistributedValues):
-            for replica in zip(*(part.values for part in parts), strict=True):
-                yield tf.nest.pack_sequence_as(element, replica)
-        else:
-            yield element
-
-
-def _is_infinite(dataset: Any) -> bool:
-    if isinstance(dataset, keras.utils.PyDataset):
-        return dataset.num_batches is None
-    if isinstance(dataset, tf.distribute.DistributedDataset):
-        return bool(dataset.cardinality == tf.data.INFINITE_CARDINALITY)
-    cardinality = dataset.cardinality()
-    if cardinality != tf.data.UNKNOWN_CARDINALITY:
-        return bool(cardinality == tf.data.INFINITE_CARDINALITY)
-    # A step such as `filter` hides the `repeat` before it.
-    sources = internals.sources_of(dataset)
-    is_cut_short = "Take" in type(dataset).__name__
-    return bool(sources) and not is_cut_short and all(map(_is_infinite, sources))

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from tflogreg.families import arguments
 from tflogreg.kernels import checks
@@ -37,8 +37,8 @@ class PatchFeatures(keras.layers.Layer):
     >>> images = np.random.default_rng(0).integers(0, 256, (20, 12, 12, 3), dtype=np.uint8)
     >>> layer = PatchFeatures(num_filters=8)
     >>> layer.adapt(images)
-    >>> layer(images).shape
-    TensorShape([20, 81])
+    >>> tuple(layer(images).shape)
+    (20, 81)
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class PatchFeatures(keras.layers.Layer):
         random = np.random.default_rng(self.seed)
         sample = self._sample(images, random)
         filters, bias = patch_filters.learn(sample, self.patch_size, self.num_filters, random)
-        raw = self._embed(tf.constant(sample), [filters, bias, 0.0, 1.0]).numpy()
+        raw = ops.convert_to_numpy(self._embed(sample, [filters, bias, [0.0], [1.0]]))
         mean, deviation = raw.mean((0, 1, 2)), raw.std((0, 1, 2))
         # A difference is scaled like the sum of the same two responses, so it stays smaller than
         # the sum.
@@ -78,13 +78,13 @@ class PatchFeatures(keras.layers.Layer):
             self.build(sample.shape)
         self.set_weights([filters, bias, mean, deviation + 0.05 * deviation.mean() + 1e-3])
 
-    def call(self, images: tf.Tensor) -> tf.Tensor:
-        scale = tf.convert_to_tensor(self.scale)
+    def call(self, images: Any) -> Any:
+        scale = ops.cast(self.scale, self.variable_dtype)
         message = "PatchFeatures needs its filters and scales: call `adapt(images)` first."
         checks.require([checks.Check(scale > 0, message, scale)])
         features = self._embed(images, self.weights)
         width = self.compute_output_shape(images.shape)[1]
-        return tf.cast(tf.reshape(features, (-1, width)), self.compute_dtype)
+        return ops.cast(ops.reshape(features, (-1, width)), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, int]:
         cells = patch_filters.grid(self._image_shape(input_shape), self.patch_size, self.regions)[1]
@@ -96,10 +96,11 @@ class PatchFeatures(keras.layers.Layer):
         names = ("num_filters", "patch_size", "regions", "seed")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
-    def _embed(self, images: tf.Tensor, weights: list[Any]) -> tf.Tensor:
-        weights = [tf.convert_to_tensor(w, self.variable_dtype) for w in weights]
+    def _embed(self, images: Any, weights: list[Any]) -> Any:
+        weights = [ops.cast(w, self.variable_dtype) for w in weights]
         shapes = self._image_shape(images.shape), tuple(weights[0].shape)
-        return patch_filters.embed(images, weights, *shapes, self.regions)
+        rows = ops.reshape(images, (-1, int(np.prod(shapes[0]))))
+        return patch_filters.embed(rows, weights, *shapes, self.regions)
 
     def _sample(self, images: Any, random: np.random.Generator) -> np.ndarray:
         """A uniform sample of the images: those that draw the smallest random keys."""

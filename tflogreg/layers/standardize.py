@@ -5,9 +5,9 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tflogreg.layers.batches import finite_batches
+from tflogreg.layers.tensors import real_dtype
 
 _VISIBLE_ROUNDING = 0.01  # As a share of a feature's standard deviation.
 
@@ -22,7 +22,7 @@ class Standardize(keras.layers.Layer):
 
     >>> layer = Standardize()
     >>> layer.adapt(np.array([[0.0, 5.0], [4.0, 5.0]]))
-    >>> layer(np.array([[6.0, 6.0]])).numpy()
+    >>> keras.ops.convert_to_numpy(layer(np.array([[6.0, 6.0]])))
     array([[2., 1.]], dtype=float32)
     """
 
@@ -36,7 +36,7 @@ class Standardize(keras.layers.Layer):
 
         It warns if the layer's dtype is too narrow for a feature's offset.
         """
-        count = 0
+        count, is_narrow = 0, real_dtype(self.compute_dtype) != "float64"
         origin: Any = None
         mean: Any = 0.0
         squares: Any = 0.0
@@ -58,7 +58,7 @@ class Standardize(keras.layers.Layer):
             squares += np.einsum("i...,i...->...", deviations, deviations) + step**2 * count * share
             mean += step * share
             count += len(batch)
-            if self.compute_dtype != "float64" and not np.can_cast(batch.dtype, np.float32):
+            if is_narrow and not np.can_cast(batch.dtype, np.float32):
                 rounding = np.maximum(rounding, np.abs(batch - batch.astype(np.float32)).max(0))
         if not self.built:
             self.build((None, *origin.shape))
@@ -75,7 +75,7 @@ class Standardize(keras.layers.Layer):
         self.mean.assign(origin + mean)
         self.scale.assign(np.where(deviation >= np.finfo(np.float32).tiny, deviation, 1.0))
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: Any) -> Any:
         return (keras.ops.cast(inputs, self.compute_dtype) - self.mean) / self.scale
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:

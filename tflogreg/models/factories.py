@@ -8,6 +8,7 @@ import numpy as np
 
 from tflogreg.families import Family, arguments
 from tflogreg.families.options import logistic_family, svm_family
+from tflogreg.layers import tensors
 from tflogreg.layers.head import LinearHead
 from tflogreg.layers.standardize import Standardize
 from tflogreg.losses.family import FamilyLoss
@@ -119,6 +120,9 @@ def linear_classifier(
     """The compiled linear model of any family. The options are `logistic_regression`'s."""
     l1, l2 = arguments.penalty("l1", l1), arguments.penalty("l2", l2)
     regularizer = keras.regularizers.L1L2(l1, l2) if l1 or l2 else None
+    if keras.dtype_policies.get(dtype).compute_dtype == "float64" and not tensors.has_float64():
+        tensors.warn_of_float32(stacklevel=2)
+        dtype = "float32"
     head = LinearHead(
         family,
         labels,

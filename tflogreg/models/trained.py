@@ -5,13 +5,12 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tflogreg import families
 from tflogreg.families import arguments
 from tflogreg.families.options import logistic_family
 from tflogreg.kernels.base import widened
-from tflogreg.layers import batches
+from tflogreg.layers import batches, tensors
 from tflogreg.layers.head import LinearHead, Probabilities
 from tflogreg.models.factories import compile_for_head
 from tflogreg.models.float64 import Float64Model, functional
@@ -55,18 +54,21 @@ def _predict(model: keras.Model, x: Any, batch_size: int, convert: Callable) -> 
     parts, first_row = [], 0
     # Calling the model avoids `predict`, which rounds float64 inputs and takes 50 ms to start.
     for batch in batches.inputs(x, batch_size, is_structure=has_many_inputs):
-        scores = widened(model(batch, training=False))
-        if np.isnan(scores).any():
+        with tensors.without_gradients():
+            scores = widened(model(tensors.to_tensors(batch), training=False))
+        if (is_nan := np.isnan(tensors.to_numpy(scores))).any():
             raise ValueError(
                 "The model's scores are NaN, first in row "
-                f"{first_row + np.argwhere(np.isnan(scores))[0, 0]}. Look for missing or infinite "
+                f"{first_row + np.argwhere(is_nan)[0, 0]}. Look for missing or infinite "
                 "values in `x`, or for weights that diverged in training."
             )
-        parts.append(np.asarray(convert(scores)))
+        parts.append(tensors.to_numpy(convert(scores)))
         first_row += len(scores)
     if not parts:
         head = head_of(model)
-        return np.asarray(convert(widened(tf.zeros((0, head.units), head.compute_dtype))))
+        return tensors.to_numpy(
+            convert(widened(keras.ops.zeros((0, head.units), head.compute_dtype)))
+        )
     return np.concatenate(parts)
 
 
@@ -108,7 +110,7 @@ def with_reference_class(model: keras.Model, reference_class: int) -> keras.Mode
     if isinstance(model, Float64Model):  # A clone is always a plain functional model.
         converted = Float64Model(converted.input, converted.output)
     for source, target in zip(head.weights, new_head.weights, strict=True):
-        by_class = old.class_scores(tf.convert_to_tensor(source)).numpy()
+        by_class = old.class_scores(source.numpy().astype(np.float64))
         target.assign(np.delete(by_class - by_class[..., [reference_class]], reference_class, -1))
     if model.compiled:
         optimizer = keras.optimizers.deserialize(keras.optimizers.serialize(model.optimizer))

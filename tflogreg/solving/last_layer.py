@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
-from scipy import sparse
 
 from tflogreg.kernels import internals
+from tflogreg.layers import tensors
 from tflogreg.layers.batches import as_array, split
 from tflogreg.layers.head import InDefaultPrecision
 from tflogreg.solvers.solution import Penalty
@@ -38,33 +37,20 @@ class LastLayer(NamedTuple):
 
     def features(self, x: Any) -> tuple[Any, np.ndarray | None]:
         """The result of `run` for a batch of arrays, as arrays."""
-        features, mask = self.run(_as_tensors(x))
-        return as_array(features, "features"), None if mask is None else np.asarray(mask)
+        features, mask = self.run(tensors.to_tensors(x))
+        features = as_array(features, "features")
+        return features, None if mask is None else tensors.to_numpy(mask)
 
 
 def find(model: keras.Model, x: Any) -> LastLayer:
-    """The last layer of a model that takes batches like `x`. No layer is changed or replaced."""
-    row = _as_tensors(next(split(x, 1)))
+    """The last layer of a model that takes batches like `x`."""
+    row = tensors.to_tensors(next(split(x, 1)))
     if not model.built:
         model(row, training=False)
     if listed := _from_layers(model):
         return listed
-    try:
-        traced = TracedModel(model, row)
-        run = traced.run
-    except ValueError:
-        if not sparse.issparse(x):
-            raise
-        # A sparse product is traced as many operations, which `TracedModel` can't recognise. So
-        # trace the model on dense inputs.
-        traced = TracedModel(model, tf.sparse.to_dense(row))
-        run = partial(_run_densified, traced.run)
-    return LastLayer(traced.dense, traced.activations, traced.dtypes, None, run)
-
-
-def _run_densified(run: Callable, x: tf.SparseTensor) -> tuple[Any, Any]:
-    features, mask = run(tf.sparse.to_dense(x))
-    return tf.sparse.from_dense(features), mask
+    traced = TracedModel(model, row)
+    return LastLayer(traced.dense, traced.activations, traced.dtypes, None, traced.run)
 
 
 def _from_layers(model: keras.Model) -> LastLayer | None:
@@ -98,24 +84,14 @@ def _from_layers(model: keras.Model) -> LastLayer | None:
         steps = [keras.Model(model.input, dense.input, name="features")]
     activations = [name for name in map(_activation, ending) if name != "linear"]
     dtypes = [layer.compute_dtype for layer in ending]
-    return LastLayer(dense, activations, dtypes, earlier, partial(_run, steps, dense.compute_dtype))
+    dtype = tensors.real_dtype(dense.compute_dtype)
+    return LastLayer(dense, activations, dtypes, earlier, partial(_run, steps, dtype))
 
 
 def _run(steps: list[keras.Layer], dtype: str, x: Any) -> tuple[Any, Any]:
     for step in steps:
         x = step(x, training=False)
-    return tf.cast(x, dtype), internals.mask_of(x)
-
-
-def _as_tensors(x: Any) -> Any:
-    def as_tensor(part: Any) -> Any:
-        if not sparse.issparse(part):
-            return part if isinstance(part, tf.RaggedTensor) else tf.convert_to_tensor(part)
-        entries = part.tocoo()
-        indices = np.column_stack([entries.row, entries.col]).astype(np.int64)
-        return tf.sparse.reorder(tf.SparseTensor(indices, entries.data, part.shape))
-
-    return keras.tree.map_structure(as_tensor, x)
+    return keras.ops.cast(x, dtype), internals.mask_of(x)
 
 
 def _activation(layer: keras.Layer) -> str:

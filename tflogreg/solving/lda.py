@@ -37,7 +37,8 @@ def linear_discriminant_analysis(
         sample_weight: how many times each row counts.
         priors: each class's probability. By default, its share of the weight.
         shrinkage: see `Discriminant.fit`.
-        dtype: the model's. By default float64 for float64 inputs, else float32.
+        dtype: the model's. By default float64 for float64 inputs, else float32. A backend that
+            has no float64 gives float32, with a warning.
 
     >>> x = np.array([[0.0, 1.0], [0.0, 3.0], [1.0, 1.0], [1.0, 3.0]])
     >>> models.predict_classes(linear_discriminant_analysis(x, [0, 0, 1, 1]), x).tolist()

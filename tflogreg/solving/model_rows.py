@@ -1,16 +1,18 @@
 """Turns a Keras model's data into the rows that its last layer sees."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
+from scipy import sparse
 
-from tflogreg.layers import batches
+from tflogreg.layers import batches, tensors
 from tflogreg.solvers.data import rows
 from tflogreg.solvers.data.rows import Rows
-from tflogreg.solving import compiled_loss, last_layer, precision, shortcut
+from tflogreg.solving import compiled_loss, last_layer, precision, preprocessing, shortcut
 
 
 class ModelRows:
@@ -18,7 +20,7 @@ class ModelRows:
 
     Attributes:
         last: How the model ends.
-        penalty: The last layer's regularisers.
+        penalty: The last layer's regularisers, with the factors of `overrides` in place of theirs.
         loss: The compiled loss.
         half_dtype: The half-precision dtype that the scores pass through, if there is one.
         shortcut: What turns the rows into features, if the rows are the inputs themselves.
@@ -26,12 +28,22 @@ class ModelRows:
     """
 
     def __init__(
-        self, model: keras.Model, x: Any, y: Any, sample_weight: Any, class_weight: Any
+        self,
+        model: keras.Model,
+        x: Any,
+        y: Any,
+        sample_weight: Any,
+        class_weight: Any,
+        overrides: dict[str, float],
     ) -> None:
         read_loss = compiled_loss.reader_of(model)
         self._model, self._class_weight, self.count = model, class_weight, 0
         self._is_dataset = batches.is_dataset(x)
-        source = _examples(x, y, sample_weight)
+        if preprocess := preprocessing.preprocessor_of(model):
+            source = preprocessing.examples(preprocess, x, y, sample_weight)
+        else:
+            source = batches.examples(x, y, sample_weight)
+        source = (batch for batch in source if len(batch.y))
         first = list(itertools.islice(source, 1))
         self._batches: Iterator[Any] = itertools.chain(first, source)
         # A worker with an empty shard still needs to know the last layer.
@@ -39,7 +51,7 @@ class ModelRows:
         _check_shape(model, example, self._is_dataset)
 
         self.last = last_layer.find(model, example)
-        self.penalty = last_layer.penalty_of(self.last.dense)
+        self.penalty = dataclasses.replace(last_layer.penalty_of(self.last.dense), **overrides)
         self.loss = read_loss(self.last.dense.units, self.last.activations)
         if self.loss.reduction == "sum" and (self.penalty.on_kernel or self.penalty.on_bias):
             raise ValueError(
@@ -48,23 +60,26 @@ class ModelRows:
             )
         self.half_dtype = precision.half_dtype([*self.last.dtypes, self.loss.dtype])
 
-        self.shortcut = found = shortcut.find(self.last, example)
+        self.shortcut = found = None if preprocess else shortcut.find(self.last, example)
         if found and found.offset.any() and (self.penalty.on_bias or not self.last.dense.use_bias):
             self.shortcut = None  # Only an unpenalised bias can absorb the inputs' offset.
         if found and found.rescales and self.half_dtype:
             self.shortcut = None  # Measuring the rounding error needs the real features.
         self._whole = None  # The user's arrays, if they are read in pieces.
-        if first and not self.shortcut and not self._is_dataset:
+        if first and not self.shortcut and not self._is_dataset and not preprocess:
             self._whole = first[0]
             self._batches = batches.split(first[0], _batch_size(example))
 
     def __iter__(self) -> Iterator[Rows]:
-        first_row = 0
+        first_row, stays_sparse = 0, None
         for x, y, sample_weight in self._batches:
             _check_shape(self._model, x, self._is_dataset)
             features, mask = (
                 (self.shortcut.rows(x), None) if self.shortcut else self.last.features(x)
             )
+            if stays_sparse is None:
+                stays_sparse = _is_still_sparse(x, features)
+            features = sparse.csr_array(features) if stays_sparse else features
             # An example may have many rows of scores, such as one for each step of a sequence.
             shape = (len(y), *(self.shortcut.shape if self.shortcut else features.shape[1:])[:-1])
             if self._whole is not None and first_row == 0:
@@ -93,9 +108,11 @@ class ModelRows:
             _per_score_row(whole.weights, shape)
 
 
-def _examples(x: Any, y: Any, sample_weight: Any) -> Iterator[batches.Examples]:
-    """The batches that have rows."""
-    return (batch for batch in batches.examples(x, y, sample_weight) if len(batch.y))
+def _is_still_sparse(x: Any, features: Any) -> bool:
+    """Whether the model has only stored sparse inputs densely, as JAX and PyTorch must."""
+    if tensors.KEEPS_SPARSE or not sparse.issparse(x) or sparse.issparse(features):
+        return False
+    return features.shape == x.shape and np.count_nonzero(features) <= x.nnz
 
 
 def _check_shape(model: keras.Model, x: Any, is_dataset: bool) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from tflogreg.layers.standardize import Standardize
+from tflogreg.layers.tensors import real_dtype
 from tflogreg.solving.last_layer import LastLayer
 
 _SIMPLE_LAYERS = (
@@ -72,10 +73,11 @@ def find(last: LastLayer, x: Any) -> Shortcut | None:
     except ValueError:  # For example, scales that fit the inputs only once they are reshaped.
         return None
     features = features.toarray() if sparse.issparse(features) else features
-    slack = {"float64": 1e-11, "float32": 1e-4}.get(last.dense.compute_dtype, 1e-2)
+    dtype = real_dtype(last.dense.compute_dtype)
+    slack = {"float64": 1e-11, "float32": 1e-4}.get(dtype, 1e-2)
     if not factor.all() or not np.allclose(features, expected, slack, slack):
         return None
-    dtype = "float64" if last.dense.compute_dtype == "float64" else "float32"
+    dtype = "float64" if dtype == "float64" else "float32"
     shortcut = Shortcut(features.shape[1:], factor.ravel(), offset.ravel(), dtype)
     if len(shortcut.shape) == 1:
         return shortcut

@@ -1,24 +1,25 @@
 """`solve`: sets the last layer of a Keras model to its exact optimum."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import keras
+import ml_dtypes
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
-from tflogreg.layers import batches
+from tflogreg.families import arguments
+from tflogreg.layers import batches, tensors
 from tflogreg.solvers.data.design import Design
 from tflogreg.solvers.data.machine import spare_memory
 from tflogreg.solvers.data.spool import STREAM_MEMORY, Spool
+from tflogreg.solvers.data.workers import Workers
 from tflogreg.solvers.fitting import check_limits, fit
 from tflogreg.solvers.solution import Fit, Penalty, Solution
 from tflogreg.solving import precision
-from tflogreg.solving.distribution import workers_of
 from tflogreg.solving.model_rows import ModelRows
-from tflogreg.solving.products import placement
 
 
 def solve(
@@ -28,6 +29,8 @@ def solve(
     *,
     sample_weight: Any = None,
     class_weight: Mapping[int, float] | None = None,
+    l1: float | None = None,
+    l2: float | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
     verbose: bool | int = False,
@@ -40,13 +43,16 @@ def solve(
 
     Args:
         model: A factory's model, or any compiled model that ends in a `Dense` layer under a
-            cross-entropy or hinge loss.
-        x: Arrays, tensors, a SciPy sparse matrix, or a finite, batched `tf.data.Dataset` of
-            (inputs, labels) or (inputs, labels, weights). Under a multi-worker strategy, this
-            worker's shard.
+            cross-entropy or hinge loss. A KerasHub task's preprocessor is applied as in `fit`.
+        x: Arrays, tensors, a SciPy sparse matrix, or a finite, batched dataset of (inputs, labels)
+            or (inputs, labels, weights): a `tf.data.Dataset`, a `keras.utils.PyDataset` or a
+            PyTorch `DataLoader`. Under a multi-worker strategy, this worker's shard.
         y: The labels, as `fit` takes them, unless `x` is a dataset.
         sample_weight: A weight for each row.
         class_weight: A weight for each label, 1 if left out. It multiplies `sample_weight`.
+        l1: The factor of Σ|W| on the last layer's kernel. If given, it takes the place of the L1
+            factor of that layer's regulariser, for this call alone.
+        l2: The same for ΣW².
         tol: The relative gap to the optimal objective at which to stop. By default 1e-14, but on
             large data 1e-7 for a float32 model, and 1e-8 for over 4,096 penalised weights.
         max_iter: The most steps to take, by default 5000.
@@ -58,12 +64,12 @@ def solve(
     >>> solution.converged, round(solution.objective, 6)
     (True, 0.528099)
     """
-    in_scope = tf.distribute.has_strategy() or not isinstance(model, keras.Model)
-    strategy = tf.distribute.get_strategy() if in_scope else model.distribute_strategy
-    workers = workers_of(strategy)
+    workers, placement = _machines(model)
     check_limits(tol, max_iter)
-    with workers.failing_together():
-        data = ModelRows(model, x, y, sample_weight, class_weight)
+    given = {"l1": l1, "l2": l2}
+    overrides = {name: arguments.penalty(name, v) for name, v in given.items() if v is not None}
+    with workers.failing_together(), tensors.without_gradients():
+        data = ModelRows(model, x, y, sample_weight, class_weight, overrides)
         if batches.is_dataset(x):
             memory = STREAM_MEMORY
         else:
@@ -71,13 +77,14 @@ def solve(
         names = list(x.columns) if data.shortcut and hasattr(x, "columns") else None
         spool = Spool(data, memory, names)
     dense, family = data.last.dense, data.loss.family
+    dtype = tensors.real_dtype(dense.variable_dtype)
     design = Design(
         spool,
         intercept=dense.use_bias,
         center=not data.penalty.on_bias,
-        dtype=np.float64 if dense.variable_dtype == "float64" else np.float32,
+        dtype=np.float64 if dtype == "float64" else np.float32,
         workers=workers,
-        place=placement(strategy, family.num_scores),
+        place=placement(family.num_scores),
         affine=(data.shortcut.factor, data.shortcut.offset) if data.shortcut else (1.0, 0.0),
     )
     # The solver divides by the sum of the weights, and Keras by what the reduction says.
@@ -96,17 +103,30 @@ def solve(
     solution = result.solution
     if data.half_dtype:
         # A shortcut keeps the rows sparse, even if the model's input layer wouldn't.
-        densifies = bool(data.shortcut) and not model.inputs[0].sparse
+        densifies = not tensors.KEEPS_SPARSE or bool(data.shortcut and not model.inputs[0].sparse)
         solution = precision.rounded_solution(
             result, spool, family, data.last, data.loss.dtype, workers, densifies
         )
     solution = dataclasses.replace(solution, objective=factor * solution.objective)
-    largest = tf.as_dtype(dense.variable_dtype).max
+    largest = ml_dtypes.finfo(dtype).max
     if not all((np.abs(weights) <= float(largest)).all() for weights in result[:2]):
         raise ValueError(solution.message)
     solution.warn()  # This comes first, as the caller may have turned warnings into errors.
     _assign(dense, result)
     return solution
+
+
+def _machines(model: keras.Model) -> tuple[Workers, Callable[[int], Any]]:
+    """The processes that share the fit, and what places the rows on devices, given the scores.
+
+    Only TensorFlow offers either. Under another backend, NumPy computes the products.
+    """
+    if keras.config.backend() != "tensorflow":
+        return Workers(), lambda num_scores: None
+    from tflogreg.solving.tensorflow import distribution, products
+
+    strategy = distribution.strategy_of(model)
+    return distribution.workers_of(strategy), partial(products.placement, strategy)
 
 
 def _assign(head: keras.layers.Dense, result: Fit) -> None:

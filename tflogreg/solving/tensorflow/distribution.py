@@ -1,11 +1,19 @@
 """Gives the solver the workers of a `tf.distribute` strategy."""
 
 from functools import partial
+from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tflogreg.solvers.data.workers import Workers
+
+
+def strategy_of(model: Any) -> tf.distribute.Strategy | None:
+    """The strategy whose scope the caller is in, or else the one that the model was built in."""
+    in_scope = tf.distribute.has_strategy() or not isinstance(model, keras.Model)
+    return tf.distribute.get_strategy() if in_scope else model.distribute_strategy
 
 
 def workers_of(strategy: tf.distribute.Strategy | None) -> Workers:

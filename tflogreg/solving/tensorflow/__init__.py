@@ -1,0 +1,1 @@
+"""The devices and workers that `solve` uses under Keras's TensorFlow backend."""
