@@ -18,6 +18,9 @@ from sklearn.linear_model import RidgeClassifier
 import tflogreg
 from tflogreg import experiments, layers, models
 
+# Keras causes this whenever it turns a PyTorch tensor into an array.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+
 BACKEND = keras.config.backend()
 ROOT = Path(tflogreg.__file__).parents[1]
 _random = np.random.default_rng(0)

@@ -11,6 +11,9 @@ import tflogreg
 from tflogreg.models import logistic_regression
 from tflogreg.solvers import ConvergenceWarning
 
+# Keras causes this whenever it turns a PyTorch tensor into an array.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+
 BACKEND = keras.config.backend()
 _random = np.random.default_rng(0)
 X = _random.normal(size=(90, 4)).astype("float32")

@@ -54,15 +54,15 @@ def learn(
 
     They are the centres of spherical k-means on whitened patches, with the whitening folded in.
     """
-    images = ops.convert_to_numpy(_standardized(ops.convert_to_tensor(images, "float32")))
+    images = tensors.to_numpy(_standardized(ops.convert_to_tensor(images, "float32")))
     windows = np.lib.stride_tricks.sliding_window_view(images, (size, size), axis=(1, 2))
     chosen = windows[tuple(random.integers(n, size=NUM_PATCHES) for n in windows.shape[:3])]
     patches = ops.convert_to_tensor(np.moveaxis(chosen, 1, -1).reshape(NUM_PATCHES, -1))
-    patches = ops.convert_to_numpy(_normalized(patches))
+    patches = tensors.to_numpy(_normalized(patches))
     if not patches.any():
         raise ValueError("PatchFeatures can't adapt to images that are all blank.")
     mean = patches.mean(0)
-    patches -= mean
+    patches = patches - mean
     variances, axes = np.linalg.eigh(patches.T @ patches / len(patches))
     whitening = (axes / np.sqrt(variances + _WHITENING_FLOOR)) @ axes.T
     white = ops.matmul(patches, whitening)
@@ -75,7 +75,7 @@ def learn(
         for part in ops.split(white, 20):
             match, nearest = ops.top_k(ops.matmul(part, directions), 1)
             centres = centres + ops.segment_sum(match * part, nearest[:, 0], count)
-    filters = whitening @ ops.convert_to_numpy(_unit_rows(centres)).T
+    filters = whitening @ tensors.to_numpy(_unit_rows(centres)).T
     filters /= np.std(patches[: NUM_PATCHES // 20] @ filters)
     return filters.reshape(size, size, -1, count), -mean @ filters - _THRESHOLD
 
@@ -114,6 +114,7 @@ def embed(
     positions, cells = grid(image_shape, size, regions)
     strides = np.maximum(2 * positions // (2 * cells + 1), 1)  # Neighbours overlap by a third.
     window = positions - (cells - 1) * strides
+    window, strides = tuple(window.tolist()), tuple(strides.tolist())
     down, across = positions.tolist()
     chunk = min(max(_RESPONSES_PER_CHUNK // (down * across * 2 * num_filters), 1), 32)
     kernel = ops.reshape(
@@ -129,9 +130,7 @@ def embed(
         patches = _normalized(ops.reshape(x, (chunk * down * across, -1)))
         responses = ops.relu(ops.add(ops.matmul(patches, kernel), bias))
         responses = ops.reshape(responses, (chunk, down, across, 2 * num_filters))
-        means = ops.average_pool(
-            responses, window.tolist(), strides.tolist(), "valid", "channels_last"
-        )
+        means = ops.average_pool(responses, window, strides, "valid", "channels_last")
         roots = ops.sqrt(means + 1e-12)  # Keeps the slope finite at 0.
         plain, mirrored = roots[..., :num_filters], ops.flip(roots[..., num_filters:], 2)
         features = ops.concatenate(

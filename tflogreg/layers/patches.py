@@ -8,7 +8,7 @@ from keras import ops
 
 from tflogreg.families import arguments
 from tflogreg.kernels import checks
-from tflogreg.layers import patch_filters
+from tflogreg.layers import patch_filters, tensors
 from tflogreg.layers.batches import finite_batches
 
 MAX_PIXELS = 512 * 512
@@ -69,7 +69,7 @@ class PatchFeatures(keras.layers.Layer):
         random = np.random.default_rng(self.seed)
         sample = self._sample(images, random)
         filters, bias = patch_filters.learn(sample, self.patch_size, self.num_filters, random)
-        raw = ops.convert_to_numpy(self._embed(sample, [filters, bias, [0.0], [1.0]]))
+        raw = tensors.to_numpy(self._embed(sample, [filters, bias, [0.0], [1.0]]))
         mean, deviation = raw.mean((0, 1, 2)), raw.std((0, 1, 2))
         # A difference is scaled like the sum of the same two responses, so it stays smaller than
         # the sum.

@@ -204,5 +204,5 @@ def _standing_in(dense: keras.layers.Dense, stand_in: Callable) -> Iterator[None
 
 
 def _are_equal(values: Sequence[Any]) -> bool:
-    first, *others = (ops.convert_to_numpy(value).astype(np.float64) for value in values)
+    first, *others = (tensors.to_numpy(value).astype(np.float64) for value in values)
     return all(np.array_equal(first, other, equal_nan=True) for other in others)
