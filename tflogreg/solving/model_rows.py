@@ -39,7 +39,7 @@ class ModelRows:
         read_loss = compiled_loss.reader_of(model)
         self._model, self._class_weight, self.count = model, class_weight, 0
         self._is_dataset = batches.is_dataset(x)
-        if preprocess := preprocessing.preprocessor_of(model):
+        if preprocess := preprocessing.preprocessor_of(model, x):
             source = preprocessing.examples(preprocess, x, y, sample_weight)
         else:
             source = batches.examples(x, y, sample_weight)

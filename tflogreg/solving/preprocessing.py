@@ -14,29 +14,48 @@ from tflogreg.layers import batches, sources, tensors
 _BATCH_SIZE = 32  # As in `fit`. The raw rows don't show how large the preprocessor makes them.
 
 
-def preprocessor_of(model: keras.Model) -> Callable | None:
-    """The function of inputs, labels and weights that the model's `fit` applies, if it has one."""
+def preprocessor_of(model: keras.Model, x: Any) -> Callable | None:
+    """The function of inputs, labels and weights that `fit` would apply to `x`, if there is one."""
     preprocess = getattr(model, "preprocess_samples", None)
-    is_inherited = getattr(preprocess, "__module__", "").startswith("keras_hub.")
-    return None if is_inherited and getattr(model, "preprocessor", None) is None else preprocess
+    if preprocess is None or not tensors.is_instance(model, "keras_hub", "models.Task"):
+        return preprocess
+    if model.preprocessor is None and preprocess.__module__.startswith("keras_hub."):
+        return None
+    # Under every backend, a task's `fit` preprocesses in `tf.data` unless it can use Grain.
+    uses_grain = "grain" in sys.modules and not tensors.is_instance(x, "tensorflow", "data.Dataset")
+    return preprocess if uses_grain or "tensorflow" not in sys.modules else _in_graph(preprocess)
+
+
+def _in_graph(preprocess: Callable) -> Callable:
+    """Runs it as `tf.data` does. A direct call would resize images differently, and round them."""
+    tf = sys.modules["tensorflow"]
+    graph = tf.function(preprocess, reduce_retracing=True)
+
+    def as_tensor(values: Any) -> Any:
+        if isinstance(values, list):
+            if len({np.shape(row) for row in values}) > 1:
+                raise ValueError(
+                    "As in `fit`, the rows of a list must have one shape. Resize the images, or "
+                    f"pass a dataset. Received: shapes {sorted({np.shape(r) for r in values})[:4]}"
+                )
+            return tf.constant(np.stack(values) if np.ndim(values[0]) else values)
+        return values if tf.is_tensor(values) else tf.constant(tensors.to_numpy(values))
+
+    def run(*parts: Any) -> Any:
+        with tf.device("CPU"):
+            return graph(*(_map(as_tensor, part) for part in parts))
+
+    return run
 
 
 def examples(
     preprocess: Callable, x: Any, y: Any, sample_weight: Any
 ) -> Iterator[batches.Examples]:
     """The preprocessed batches of a dataset or of arrays."""
-    raw = (
-        batches.elements_of(x, y, sample_weight)
-        if sources.is_dataset(x)
-        else _pieces(x, y, sample_weight)
-    )
-    # `fit` preprocesses in `tf.data` unless Grain is installed. There Keras makes images float
-    # before it resizes them, whereas a direct call would round the result to whole numbers.
-    as_floats = "grain" not in sys.modules or tensors.is_instance(x, "tensorflow", "data.Dataset")
-    for element in raw:
-        inputs, *others = keras.utils.unpack_x_y_sample_weight(element)
-        inputs = _map(_with_float_images, inputs) if as_floats else inputs
-        prepared = preprocess(*(_map(_with_plain_text, part) for part in (inputs, *others)))
+    read = batches.elements_of if sources.is_dataset(x) else _pieces
+    for element in read(x, y, sample_weight):
+        parts = keras.utils.unpack_x_y_sample_weight(element)
+        prepared = preprocess(*(_map(_with_plain_text, part) for part in parts))
         yield from batches.examples(*keras.utils.unpack_x_y_sample_weight(prepared))
 
 
@@ -64,15 +83,6 @@ def _map(function: Callable, data: Any) -> Any:
         is_text = all(isinstance(part, str | bytes) for part in data)
         return function(list(data)) if is_text else tuple(_map(function, part) for part in data)
     return None if data is None else function(data)
-
-
-def _with_float_images(values: Any) -> Any:
-    if isinstance(values, list) and all(getattr(row, "ndim", 0) == 3 for row in values):
-        return [tensors.to_numpy(image).astype(np.float32) for image in values]
-    if getattr(values, "ndim", 0) == 4 and not tensors.is_ragged(values):
-        array = tensors.to_numpy(values)
-        return array.astype(np.float32) if array.dtype.kind in "iu" else array
-    return values
 
 
 def _with_plain_text(values: Any) -> Any:
