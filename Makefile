@@ -12,10 +12,12 @@ test: .venv/installed-test
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/pytest --numprocesses 2
+	KERAS_BACKEND=jax .venv/bin/pytest --numprocesses 2 tests/backends
 
 # These tests need large packages, and download pretrained networks.
 test-extras: .venv-extras/installed
 	.venv-extras/bin/pytest tests/extras
+	KERAS_BACKEND=torch .venv-extras/bin/pytest --numprocesses 2 tests/backends
 
 .venv/installed: .venv/pyvenv.cfg setup.cfg
 	.venv/bin/python -m pip install --quiet --editable .
@@ -26,7 +28,7 @@ test-extras: .venv-extras/installed
 	touch .venv/installed $@
 
 .venv-extras/installed: .venv-extras/pyvenv.cfg setup.cfg
-	.venv-extras/bin/python -m pip install --quiet --editable ".[test,pretrained]"
+	.venv-extras/bin/python -m pip install --quiet --editable ".[test,pretrained]" torch
 	touch $@
 
 has_version = $(filter $(VERSION).%,$(shell $(1) --version 2>/dev/null))

@@ -1,10 +1,13 @@
-import tensorflow as tf
+import keras
 from hypothesis import Phase, settings
 
-# Two logical CPUs stand in for two devices in the tf.distribute tests.
-tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-)
+if keras.config.backend() == "tensorflow":
+    import tensorflow as tf
+
+    # Two logical CPUs stand in for two devices in the tf.distribute tests.
+    tf.config.set_logical_device_configuration(
+        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+    )
 
 settings.register_profile(
     "quick",

@@ -16,11 +16,12 @@ PACKAGE = Path(tflogreg.__file__).parent
 IMPORTS = {
     "families": [],
     "kernels": ["families"],
-    "nn": ["kernels"],
-    "losses": ["nn"],
+    "mirroring": [],
+    "losses": ["kernels", "mirroring"],
+    "nn": ["losses"],
     "layers": ["losses"],
     "metrics": ["layers"],
-    "models": ["metrics"],
+    "models": ["metrics", "nn"],
     "solvers": ["families"],
     "solving": ["models", "solvers"],
     "estimators": ["solving"],
@@ -73,7 +74,7 @@ for part in ("nn", "losses", "layers", "metrics", "models", "solve", "losses"):
     try:
         getattr(tflogreg, part)
     except ImportError as error:
-        assert "KERAS_BACKEND=tensorflow" in str(error), error
+        assert "KERAS_BACKEND" in str(error), error
     else:
         raise AssertionError(part)
 """
@@ -112,8 +113,8 @@ def test_tensorflow_is_not_loaded(code):
     run(f"{code}\nimport sys\nassert not {{'tensorflow', 'keras'}} & set(sys.modules)")
 
 
-def test_only_the_tensorflow_parts_refuse_another_backend():
-    run(OTHER_BACKEND + ESTIMATOR, KERAS_BACKEND="jax")
+def test_only_the_keras_parts_refuse_a_backend_that_cannot_train():
+    run(OTHER_BACKEND + ESTIMATOR, KERAS_BACKEND="numpy")
 
 
 def test_an_unknown_name_is_an_attribute_error():

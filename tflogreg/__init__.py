@@ -69,20 +69,20 @@ def __dir__() -> list[str]:
 
 
 def _after_import(module: ModuleType) -> None:
-    """Loads the TensorFlow parts, once TensorFlow is loaded and no watched import is under way.
+    """Loads the Keras parts, once Keras or TensorFlow is loaded and no watched import is under way.
 
     TensorFlow and Keras import each other, and any of our modules may be the first to import them.
     Waiting for the outermost of these imports to end means that nothing is half initialised.
     """
     _finished.add(module.__name__)
     is_under_way = any(name in sys.modules and name not in _finished for name in _WATCHED)
-    if is_under_way or "tensorflow" not in _finished:
+    if is_under_way or not _finished & {"tensorflow", "keras"}:
         return
     try:
         import keras
     except ImportError:  # Keras is set to a backend that isn't installed. TensorFlow still works.
         return
-    if keras.backend.backend() == "tensorflow":
+    if keras.backend.backend() in ("tensorflow", "jax", "torch"):
         for part in _LOADED_WITH_KERAS:
             importlib.import_module(f"tflogreg.{part}")
 

@@ -3,14 +3,16 @@
 Every other name is `keras.metrics`'s own.
 """
 
+import math
 from typing import Any
 
 import keras
-import tensorflow as tf
 
-from tflogreg import families, losses
-from tflogreg.kernels import columns, internals
-from tflogreg.kernels.base import compute_dtype, widened
+from tflogreg import families, losses, mirroring
+from tflogreg.families.arrays import Array
+from tflogreg.kernels import columns, conversion, internals, shapes
+from tflogreg.kernels.backend import xp
+from tflogreg.kernels.dtypes import widened
 from tflogreg.losses import (
     binary_crossentropy,
     binary_focal_crossentropy,
@@ -23,7 +25,6 @@ from tflogreg.losses import (
     squared_hinge,
 )
 from tflogreg.losses.base import Loss
-from tflogreg.nn import conversion, mirroring
 
 __all__ = [
     "Accuracy",
@@ -52,7 +53,7 @@ class Accuracy(keras.metrics.Accuracy):
     this is `keras.metrics.Accuracy`, and takes its arguments.
 
     >>> accuracy = Accuracy(families.TwoClass(families.Logit()))
-    >>> float(accuracy(tf.constant([1, 1, 0]), tf.constant([[0.2], [3.0], [-1.0]])))
+    >>> float(accuracy([1, 1, 0], [[0.2], [3.0], [-1.0]]))
     1.0
     """
 
@@ -74,16 +75,18 @@ class Accuracy(keras.metrics.Accuracy):
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if self.family is None:
             return super().update_state(y_true, y_pred, sample_weight)
-        scores = widened(y_pred)
+        scores = widened(xp.as_tensor(y_pred))
         labels, valid = columns.decode(self.family, self.labels, y_true, scores)
         predicted = self.family.classes(scores)
         if self.family.multilabel:
-            matches = tf.reduce_mean(tf.cast(tf.equal(labels > 0.5, predicted > 0), self.dtype), -1)
+            matches = xp.mean(xp.astype(xp.equal(labels > 0.5, predicted > 0), self.dtype), -1)
         else:
-            labels = tf.argmax(labels, -1) if labels.dtype.is_floating else labels
-            matches = tf.cast(tf.equal(tf.cast(labels, tf.int32), predicted), self.dtype)
-        matches *= tf.cast(valid, matches.dtype)  # An invalid label matches no prediction.
-        weights = _weights(matches.shape.rank, sample_weight, internals.mask_of(y_pred), self.dtype)
+            labels = xp.argmax(labels) if xp.is_floating(labels) else labels
+            matches = xp.astype(xp.equal(labels, predicted), self.dtype)
+        matches = xp.where(valid, matches, 0.0)  # An invalid label matches no prediction.
+        weights = _weights(
+            shapes.rank(matches), sample_weight, internals.mask_of(y_pred), self.dtype
+        )
         return keras.metrics.Mean.update_state(self, matches, weights)
 
     def get_config(self) -> dict[str, Any]:
@@ -99,15 +102,15 @@ class Accuracy(keras.metrics.Accuracy):
         return cls(**config)
 
 
-def _weights(rank: int, sample_weight: Any, mask: Any, dtype: Any) -> tf.Tensor | None:
+def _weights(rank: int, sample_weight: Any, mask: Any, dtype: Any) -> Array:
     """The weights times the mask, for values of this rank. A metric aligns their first axes."""
     product = None
     for factor in (sample_weight, mask):
         if factor is not None:
-            factor = tf.cast(tf.convert_to_tensor(factor, dtype_hint=dtype), dtype)
-            if factor.shape.rank == rank + 1 and factor.shape[-1] == 1:
+            factor = xp.astype(factor, dtype)
+            if shapes.rank(factor) == rank + 1 and factor.shape[-1] == 1:
                 factor = factor[..., 0]
-            factor = factor[(..., *[None] * (rank - factor.shape.rank))]
+            factor = factor[(..., *[None] * (rank - shapes.rank(factor)))]
             product = factor if product is None else product * factor
     return product
 
@@ -124,16 +127,19 @@ class _MeanLoss(keras.metrics.Mean):
 
     @conversion.entry_point
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        if isinstance(y_pred, tf.RaggedTensor):
+        if conversion.is_ragged(y_pred):
             raise ValueError("A metric can't take ragged predictions: pass their `flat_values`.")
-        dtype, y_pred = tf.as_dtype(self.dtype), conversion.as_tensor(y_pred, "y_pred")
-        weights = _weights(max(y_pred.shape.rank - 1, 1), sample_weight, None, dtype)
-        values, weights = self._loss.weighed(y_true, y_pred, weights, compute_dtype(dtype))
+        dtype, y_pred = (
+            "float64" if self.dtype == "float64" else "float32",
+            conversion.as_tensor(y_pred, "y_pred"),
+        )
+        weights = _weights(max(shapes.rank(y_pred) - 1, 1), sample_weight, None, dtype)
+        values, weights = self._loss.weighed(y_true, y_pred, weights, dtype)
         # As in Keras, a sample counts by the mean of its weights, however many entries it has.
-        per_sample = tf.cast(tf.reduce_prod(tf.shape(values)[1:]), weights.dtype)
-        total = tf.reduce_sum(weights)
-        mean = tf.math.divide_no_nan(tf.reduce_sum(values), total)
-        return super().update_state(mean[None], tf.math.divide_no_nan(total, per_sample)[None])
+        per_sample = xp.astype(math.prod(keras.ops.shape(values)[1:]), weights.dtype)
+        total = xp.sum(weights)
+        mean = xp.divide_no_nan(xp.sum(values), total)
+        return super().update_state(mean[None], xp.divide_no_nan(total, per_sample)[None])
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **{name: getattr(self, name) for name in self._options}}

@@ -17,7 +17,7 @@ from tflogreg import datasets, models
 from tflogreg.experiments import Grid, findings, grid_training, sweep
 from tflogreg.experiments.grid import OPTIMIZER_NAMES
 from tflogreg.experiments.stack import Stack
-from tflogreg.kernels import routes
+from tflogreg.kernels.tensorflow import routes
 
 DIGITS = datasets.load("digits")
 SMALL = Grid(normalize="rescale", optimizer="sgd", epochs=[1, 3], l2=[0, 0.1], learning_rate=0.5)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.harness import MODES, assert_refused, assert_same, random_batch, with_gradients
 from tflogreg import losses, nn
-from tflogreg.kernels import routes
+from tflogreg.kernels.tensorflow import routes
 
 FUNCTIONS = [
     ("sparse", "sparse_softmax_cross_entropy_with_logits"),
@@ -17,7 +17,11 @@ FUNCTIONS = [
 
 @pytest.fixture(autouse=True)
 def compile_small_inputs(monkeypatch):
-    monkeypatch.setattr(routes, "SMALL", 100)
+    monkeypatch.setattr(routes, "LARGE", 100)
+    monkeypatch.setattr(routes, "BLOCK", 800)
+    routes._traced.cache_clear()
+    yield
+    routes._traced.cache_clear()
 
 
 def any_rows(function, *batch):
@@ -43,19 +47,36 @@ def test_known_shapes(kind, name, shape, mode):
 def test_unknown_rows(kind, name):
     labels, logits = random_batch(kind, (70, 50))
     ours = any_rows(with_gradients(getattr(nn, name)), labels, logits)
-    for rows in (0, 1, 63, 64, 65, 70):
+    for rows in (0, 1, 15, 16, 17, 63, 64, 70):
         batch = labels[:rows], logits[:rows]
         assert_same(ours(*batch), with_gradients(getattr(tf.nn, name))(*batch))
     assert is_compiled(ours)
 
 
-@pytest.mark.parametrize("width", [1, 10, 1000, 50_000])
-def test_few_numbers_of_rows_are_compiled_and_little_is_wasted(width):
-    sizes = np.array(routes.padded_sizes(width))
-    rows = np.arange(1, 100_000)
-    padded = sizes[np.searchsorted(sizes, rows)]
-    assert len(set(padded)) <= 64
-    assert ((padded - rows) * width <= np.maximum(0.25 * rows * width, 4096)).all()
+@pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
+@pytest.mark.parametrize("mode", ["eager", "any shape", "a trace for each"])
+def test_varying_lengths_and_widths_share_their_graphs(kind, name, mode, monkeypatch):
+    function = with_gradients(getattr(nn, name))
+    if mode == "any shape":
+        specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in random_batch(kind, (1, 2))]
+        function = tf.function(function, input_signature=specs)
+    elif mode == "a trace for each":
+        monkeypatch.setattr(routes, "LARGE", 10_000)
+        function = tf.function(function)
+    counts = []
+    for shape in [(30, 40), (31, 41), (50, 42)]:
+        batch = random_batch(kind, shape)
+        assert_same(function(*batch), with_gradients(getattr(tf.nn, name))(*batch))
+        counts.append(routes._traced.cache_info().currsize)
+    assert counts[0] == counts[-1]
+
+
+@pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
+@pytest.mark.parametrize("rows", [3, 40])
+def test_a_graph_for_unknown_rows_may_be_compiled_later(kind, name, rows):
+    batch = random_batch(kind, (rows, 50))
+    traced = any_rows(with_gradients(getattr(nn, name)), *batch).get_concrete_function()
+    assert_same(MODES["xla"](traced)(*batch), with_gradients(getattr(tf.nn, name))(*batch))
 
 
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
@@ -79,19 +100,20 @@ def test_options_and_checks_on_the_compiled_routes():
         assert_refused("function", getattr(nn, name), labels, logits, match="must be")
 
 
+@pytest.mark.parametrize(("kind", "name"), FUNCTIONS[1:])
 @pytest.mark.parametrize("unknown", [False, True])
-def test_jacobians_and_forward_mode_on_the_compiled_routes(unknown):
+def test_jacobians_and_forward_mode_on_the_compiled_routes(kind, name, unknown):
     def derivatives(module):
         def run(labels, logits):
             accumulator = tf.autodiff.ForwardAccumulator(logits, tf.cos(logits))
             with accumulator, tf.GradientTape() as tape:
                 tape.watch(logits)
-                loss = module.softmax_cross_entropy_with_logits(labels, logits)
+                loss = getattr(module, name)(labels, logits)
             return accumulator.jvp(loss), tape.jacobian(loss, logits)
 
         return run
 
-    batch = random_batch("dense", (20, 50))
+    batch = random_batch(kind, (17, 50))
     ours = any_rows(derivatives(nn), *batch) if unknown else tf.function(derivatives(nn))
     assert_same(ours(*batch), derivatives(tf.nn)(*batch))
 

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from tests.harness import MODES, NAN, assert_close, assert_refused, main_modes, with_gradients
 from tflogreg import nn
-from tflogreg.kernels import blocks, routes
+from tflogreg.kernels import blocks
+from tflogreg.kernels.tensorflow import routes
 
 # The step between each dtype's numbers next to 1.
 EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tflogreg import models
 from tflogreg.experiments.optimizers import copy_optimizer
-from tflogreg.kernels import routes
+from tflogreg.kernels.tensorflow import routes
 
 # These update each weight from its own gradient alone, so stacked models can't affect each other.
 _ELEMENTWISE = {

@@ -1,7 +1,7 @@
 """The mathematics of each loss: its value, gradient, curvature and predictions.
 
-Each formula is written once, and runs on NumPy arrays or on TensorFlow tensors. This package
-imports no TensorFlow.
+Each formula is written once, and runs on NumPy arrays or on the tensors of Keras's backend. This
+package imports only NumPy and SciPy.
 """
 
 from tflogreg.families import labels, predictions

@@ -1,7 +1,7 @@
 """The array operations that the formulas use, and NumPy's version of them.
 
-A formula asks for `xp = namespace(z)` and calls `xp.exp(z)`. `tflogreg.kernels.arrays` supplies the
-same operations for TensorFlow's tensors.
+A formula asks for `xp = namespace(z)` and calls `xp.exp(z)`. `tflogreg.kernels.backend` supplies
+the same operations for the tensors of Keras's backend.
 """
 
 import functools
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 type Array = Any
-"""A NumPy array or a TensorFlow tensor."""
+"""A NumPy array, or a tensor of Keras's backend."""
 
 # NumPy reduces rows one at a time, so up to this length it is faster to combine whole columns.
 _SHORT_ROW = 24
@@ -20,7 +20,7 @@ _SHORT_ROW = 24
 class NumPyArrays:
     """The namespace of NumPy arrays. A row is the last axis, and reductions keep that axis."""
 
-    float64, int32 = np.float64, np.int32
+    float32, float64, int32 = np.float32, np.float64, np.int32
 
     abs, sign, sqrt, square, atan = np.abs, np.sign, np.sqrt, np.square, np.arctan
     exp, expm1, log, log1p = np.exp, np.expm1, np.log, np.log1p
@@ -43,6 +43,12 @@ class NumPyArrays:
     def astype(x: Any, dtype: Any) -> Array:
         """An array or a number, as an array of `dtype`."""
         return np.asarray(x, dtype)
+
+    @staticmethod
+    def in_float64(formula: Callable[..., Sequence[Array]], *arrays: Array) -> list[Array]:
+        """The results of `formula` in float64, rounded to the dtype of the last array."""
+        results = formula(*(np.asarray(x, np.float64) for x in arrays))
+        return [np.asarray(result, arrays[-1].dtype) for result in results]
 
     @staticmethod
     def is_floating(x: Array) -> bool:
@@ -151,10 +157,14 @@ class NumPyArrays:
         """The entry of each row at that row's index."""
         return x[_places(indices)][..., None]
 
-    @staticmethod
-    def put(x: Array, indices: Array, values: Array) -> Array:
+    @classmethod
+    def put(cls, x: Array, indices: Array, values: Array) -> Array:
         """A copy of `x` with a new entry at each row's index: one a row, or one number for all."""
-        x = x.copy("K")
+        return cls.overwrite(x.copy("K"), indices, values)
+
+    @staticmethod
+    def overwrite(x: Array, indices: Array, values: Array) -> Array:
+        """`put` for an `x` that is no longer needed, whose memory it may reuse."""
         x[_places(indices)] = values if np.ndim(values) == 0 else values[..., 0]
         return x
 
@@ -178,10 +188,4 @@ def namespace(x: Array) -> Any:
 
 def quiet[**P, R](formula: Callable[P, R]) -> Callable[P, R]:
     """`formula` without NumPy's warnings. Formulas overflow on purpose, in branches they drop."""
-
-    @functools.wraps(formula)
-    def quietly(*args: P.args, **kwargs: P.kwargs) -> R:
-        with np.errstate(all="ignore"):
-            return formula(*args, **kwargs)
-
-    return quietly
+    return np.errstate(all="ignore")(formula)

@@ -6,6 +6,7 @@ difference, and the power's derivative is never taken at 0, so they are finite f
 
 from dataclasses import dataclass
 
+from tflogreg.families import clipped
 from tflogreg.families.arrays import Array, namespace, quiet
 from tflogreg.families.base import Terms
 from tflogreg.families.binary import FromTerms, Logit
@@ -81,6 +82,15 @@ def of_cross_entropy(cross_entropy: Array, gamma: float) -> tuple[Array, Array]:
     return factor * cross_entropy, factor * (
         1.0 + gamma * _ratio(xp.multiply_no_nan(cross_entropy, p), error)
     )
+
+
+def probability_terms(labels: Array, p: Array, gamma: float, epsilon: float) -> Terms:
+    """`log_probability_terms` for probabilities, which are normalised and clipped as in Keras."""
+
+    def of_log(log_p: Array) -> Terms:
+        return log_probability_terms(labels, log_p, gamma)
+
+    return clipped.of_normalized(lambda p: clipped.of_log(of_log, p, epsilon), p)
 
 
 @quiet

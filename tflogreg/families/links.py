@@ -5,7 +5,9 @@ by up to a few hundred. So both are computed in float64 and rounded once, at the
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from tflogreg.families.arrays import Array, namespace, quiet
@@ -21,15 +23,6 @@ _PROBIT_END, _CLOGLOG_END = 40.0, 7.0
 _SERIES_END = 0.1
 
 
-def _rounded(terms: Terms, z: Array) -> Terms:
-    return Terms(*(term if term is None else namespace(z).astype(term, z.dtype) for term in terms))
-
-
-def _widened(*arrays: Array) -> list[Array]:
-    xp = namespace(arrays[-1])
-    return [xp.astype(x, xp.float64) for x in arrays]
-
-
 @dataclass(frozen=True)
 class Probit(FromTerms, Link):
     """The normal link: `L₊ = -log Φ(z)` and `L₋ = -log Φ(-z)`."""
@@ -39,25 +32,24 @@ class Probit(FromTerms, Link):
 
     @quiet
     def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> Terms:
-        xp, is_positive = namespace(z), z >= 0.0
-        positive, negative, distance = _widened(positive, negative, xp.abs(z))
-        # The terms are those of the label that the score favours and of the other one, as
-        # functions of the score's distance from 0.
-        terms = weighted_sum(
-            xp.where(is_positive, positive, negative),
-            xp.where(is_positive, negative, positive),
-            *_probit_sides(distance),
-            order=order,
-        )
-        if order:
-            terms = terms._replace(gradient=xp.where(is_positive, terms.gradient, -terms.gradient))
-        return _rounded(terms, z)
+        return Terms(*namespace(z).in_float64(partial(_probit_terms, order), positive, negative, z))
 
     def probabilities(self, z: Array) -> Sides:
-        xp, [wide] = namespace(z), _widened(z)
-        tail = _normal_tail(xp.abs(wide))
-        large, small = xp.astype(1.0 - tail, z.dtype), xp.astype(tail, z.dtype)
+        xp = namespace(z)
+        large, small = xp.in_float64(lambda z: [1.0 - (tail := _normal_tail(xp.abs(z))), tail], z)
         return xp.where(z >= 0.0, large, small), xp.where(z >= 0.0, small, large)
+
+
+def _probit_terms(order: int, positive: Array, negative: Array, z: Array) -> Sequence[Array]:
+    # The terms are those of the label that the score favours and of the other one, as functions
+    # of the score's distance from 0.
+    xp, is_positive = namespace(z), z >= 0.0
+    likely = xp.where(is_positive, positive, negative)
+    unlikely = xp.where(is_positive, negative, positive)
+    terms = weighted_sum(likely, unlikely, *_probit_sides(xp.abs(z)), order)
+    if order:
+        terms = terms._replace(gradient=xp.where(is_positive, terms.gradient, -terms.gradient))
+    return terms[: order + 1]
 
 
 def _normal_tail(a: Array) -> Array:
@@ -101,13 +93,17 @@ class Cloglog(FromTerms, Link):
 
     @quiet
     def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> Terms:
-        xp = namespace(z)
-        positive, negative, wide = _widened(positive, negative, z)
-        is_small = wide < math.log(_SERIES_END)
-        direct = _cloglog_direct(xp.where(is_small | (wide > _CLOGLOG_END), _CLOGLOG_END, wide))
-        event = Terms(*xp.patch(direct, is_small, _cloglog_series, wide, 0.0))
-        rate = xp.exp(wide)
-        return _rounded(weighted_sum(positive, negative, event, Terms(rate, rate, rate), order), z)
+        return Terms(
+            *namespace(z).in_float64(partial(_cloglog_terms, order), positive, negative, z)
+        )
+
+
+def _cloglog_terms(order: int, positive: Array, negative: Array, z: Array) -> Sequence[Array]:
+    xp, is_small = namespace(z), z < math.log(_SERIES_END)
+    direct = _cloglog_direct(xp.where(is_small | (z > _CLOGLOG_END), _CLOGLOG_END, z))
+    event = Terms(*xp.patch(direct, is_small, _cloglog_series, z, 0.0))
+    rate = xp.exp(z)
+    return weighted_sum(positive, negative, event, Terms(rate, rate, rate), order)[: order + 1]
 
 
 def _cloglog_direct(z: Array) -> Terms:

@@ -6,40 +6,92 @@ subtracts a probability from 1, so a loss of 1e-30 keeps its relative precision.
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from tflogreg.families import hessians
 from tflogreg.families.arrays import Array, namespace, quiet
 from tflogreg.families.base import Family, Terms
 
-# Subnormal numbers may be flushed to 0, but many of them can add up to a normal number. They are
-# multiplied by this power of 2 while they are summed.
-_LIFT = 2.0**60
-# Labels whose sum is nearer to 0 than this aren't divided by it.
-_SMALLEST_TOTAL = 1e-10
+# Subnormal numbers may be flushed to 0, but many of them can add up to a normal number. So the
+# exponentials are "lifted": multiplied by this power of 2, which rounds nothing.
+_LIFT = 2.0**40
 
 
-def _peak(scores: Array) -> Array:
-    """Each row's largest score, which is finite for a row of masked classes."""
+class Factored(NamedTuple):
+    """Each row's loss, and its gradient as `rows * scale`, with one scale for each row.
+
+    A caller that weighs the rows can fold its weights into the scales, and save a pass.
+    """
+
+    value: Array
+    rows: Array
+    scale: Array
+
+
+@quiet
+def index_loss(labels: Array, scores: Array) -> Factored:
+    """`-log softmax(z)[y]`, for class indices `y`.
+
+    With `e = exp(z - max z)`, the loss is `log1p(Σe - 1) - (z_y - max z)`. The labelled class is
+    kept out of the sum, so that the other classes' share is never a difference.
+    """
+    xp, half_peak = namespace(scores), _half_peak(scores)
+    gap = 2.0 * _half_gaps(xp.pick(scores, labels), half_peak)
+    others = xp.overwrite(_lifted_exp(_half_gaps(scores, half_peak)), labels, 0.0)
+    shortfall = 1.0 - xp.exp(gap)
+    # The maximum changes only a row in which every class is masked.
+    rest = xp.maximum(xp.row_sum(others), _LIFT * shortfall)
+    excess = rest * (1.0 / _LIFT) - shortfall
+    value = xp.squeeze(xp.log1p(excess) - gap)
+    return Factored(value, xp.overwrite(others, labels, -rest), (1.0 / _LIFT) / (1.0 + excess))
+
+
+@quiet
+def dense_loss(labels: Array, scores: Array) -> Factored:
+    """`-Σ y log softmax(z)`, for any finite labels `y` with one column a class.
+
+    With `e = exp(z - max z)` and `m = Σy`, the loss is `m·log1p(Σe - 1) - Σ y·(z - max z)`, where
+    `Σe - 1` is summed as `Σ(m·e - y) / m`. The loss is tiny only if the whole label is on the
+    largest score, whose term in that sum is then exactly 0.
+    """
+    xp, half_gaps = namespace(scores), _half_gaps(scores, _half_peak(scores))
+    mass = xp.row_sum(labels)
+    # Huge labels need no lift, and would overflow with it.
+    lift = xp.where(mass * mass > _LIFT**2, 1.0, xp.zeros_like(mass) + _LIFT)
+    lifted_mass = mass * lift
+    differences = _lifted_exp(half_gaps, lifted_mass) - labels * lift
+    divisor = xp.where(xp.equal(mass, 0.0), math.inf, lifted_mass)
+    excess = xp.maximum(xp.row_sum(differences) / divisor, 0.0)
+    at_labels = xp.row_sum(xp.multiply_no_nan(2.0 * half_gaps, labels))
+    value = xp.squeeze(mass * xp.log1p(excess) - at_labels)
+    # The gradient is `m·p - y`, arranged so that `p - 1` doesn't round to 0.
+    lifted_excess = lift * excess
+    return Factored(value, differences - labels * lifted_excess, 1.0 / (lift + lifted_excess))
+
+
+def _half_peak(scores: Array) -> Array:
+    """Half of each row's largest score, with the largest finite number in place of infinity."""
     xp = namespace(scores)
-    return xp.maximum(xp.row_max(scores), xp.finfo(scores).min)
+    largest = xp.finfo(scores).max
+    return xp.maximum(xp.minimum(0.5 * xp.row_max(scores), largest), -largest)
 
 
-def _minus(scores: Array, peak: Array) -> Array:
-    """`scores - peak`, which is 0 where both are `+inf`."""
-    xp = namespace(scores)
-    if xp.is_known_false(xp.equal(peak, math.inf)):
-        return scores - peak
-    return xp.where(xp.equal(scores, math.inf) & xp.equal(peak, math.inf), 0.0, scores - peak)
+def _half_gaps(scores: Array, half_peak: Array) -> Array:
+    """`(z - max z) / 2`. In a row with `+inf`, it is 0 there, and doubles to `-inf` elsewhere.
+
+    Plain arithmetic settles the infinities, because compilers fuse it better than a `where`.
+    """
+    return namespace(scores).minimum(0.5 * scores - half_peak, 0.0)
 
 
-def _lifted_exp(shifted: Array) -> Array:
-    root = namespace(shifted).exp(0.5 * shifted)
-    return root * (root * _LIFT)
+def _lifted_exp(half_gaps: Array, lift: Array = _LIFT) -> Array:
+    """`lift · exp(z - max z)`, from its square root, which doesn't underflow."""
+    root = namespace(half_gaps).exp(half_gaps)
+    return root * (root * lift)
 
 
 def _excess(lifted: Array) -> Array:
-    """`Σ exp(shifted) - 1` for rows whose largest entry is 0, from their `_lifted_exp`."""
+    """`Σ exp(z - max z) - 1`, from the `_lifted_exp` of each class."""
     xp = namespace(lifted)
     total = xp.row_sum(lifted) / _LIFT
     # If the total is under 1.5, then every term but the peak's 1 is under 0.5. So `min(e, 1 - e)`
@@ -52,7 +104,7 @@ def _excess(lifted: Array) -> Array:
 def softmax(scores: Array) -> Array:
     """The probabilities. They are all 0 in a row of masked classes."""
     xp = namespace(scores)
-    exponentials = xp.exp(_minus(scores, _peak(scores)))
+    exponentials = xp.exp(2.0 * _half_gaps(scores, _half_peak(scores)))
     return exponentials / xp.maximum(xp.row_sum(exponentials), 1.0)
 
 
@@ -64,11 +116,14 @@ def log_softmax(scores: Array) -> Array:
 @quiet
 def softmax_with_log(scores: Array, temperature: Array = None) -> tuple[Array, Array]:
     """The probabilities and the log-probabilities, of the scores over any `temperature`."""
-    shifted = _minus(scores, _peak(scores))
-    shifted = shifted if temperature is None else shifted * (1.0 / temperature)
-    lifted = _lifted_exp(shifted)
+    half_gaps = _half_gaps(scores, _half_peak(scores))
+    gaps = 2.0 * half_gaps
+    if temperature is not None:
+        gaps = gaps / temperature
+        half_gaps = 0.5 * gaps
+    lifted = _lifted_exp(half_gaps)
     excess = _excess(lifted)
-    return lifted * (1.0 / (_LIFT + _LIFT * excess)), shifted - namespace(scores).log1p(excess)
+    return lifted * (1.0 / (_LIFT + _LIFT * excess)), gaps - namespace(scores).log1p(excess)
 
 
 @quiet
@@ -89,76 +144,41 @@ def log_softmax_gradient(log_p: Array, upstream: Array) -> Array:
 @quiet
 def z_loss_terms(scores: Array, order: int) -> Terms:
     """The terms of `(log Σ exp z)²`, which keeps the logits of a language model from drifting."""
-    xp, peak = namespace(scores), _peak(scores)
-    shifted = _minus(scores, peak)
-    excess = _excess(_lifted_exp(shifted))
-    log_sum = peak + xp.log1p(excess)
+    xp, half_peak = namespace(scores), _half_peak(scores)
+    lifted = _lifted_exp(_half_gaps(scores, half_peak))
+    excess = _excess(lifted)
+    log_sum = 2.0 * half_peak + xp.log1p(excess)
     if order == 0:
         return Terms(xp.squeeze(xp.square(log_sum)))
-    gradient = xp.multiply_no_nan(2.0 * log_sum / (1.0 + excess), xp.exp(shifted))
+    gradient = xp.multiply_no_nan((2.0 / _LIFT) * log_sum / (1.0 + excess), lifted)
     return Terms(xp.squeeze(xp.square(log_sum)), gradient)
 
 
 @quiet
 def index_terms(labels: Array, scores: Array, order: int) -> Terms:
-    """The terms of `-log softmax(z)[y]`, for class indices `y`.
-
-    The labelled class is set against all the others, whose share is then never a difference.
-    """
-    xp = namespace(scores)
-    others = xp.put(scores, labels, -math.inf)
-    peak = _peak(others)
-    exponentials = xp.exp(_minus(others, peak))
-    # Both masses are rescaled to the row's largest score, by `exp(-|lead|)` for the smaller one.
-    # That factor is applied as two square roots, so that it can't underflow too early.
-    lead = _minus(xp.pick(scores, labels), peak)
-    root = xp.exp(-0.5 * xp.abs(lead))
-    own_root, other_root = xp.where(lead >= 0.0, 1.0, root), xp.where(lead >= 0.0, root, 1.0)
-    own, rest = own_root * own_root, xp.row_sum(exponentials) * other_root * other_root
-    excess = xp.where(lead >= 0.0, rest, xp.maximum(rest - 1.0, 0.0) + own)
-    value = xp.squeeze(xp.log1p(excess) - xp.minimum(0.0, lead))
-    if order == 0:
-        return Terms(value)
-    share = 1.0 / (1.0 + excess)
-    p = exponentials * (other_root * other_root * share)
-    gradient = xp.put(p, labels, xp.where(lead >= 0.0, -rest * share, own * share - 1.0))
-    if order == 1:
-        return Terms(value, gradient)
-    return Terms(value, gradient, hessians.Multinomial(xp.put(p, labels, own * share)))
+    """The terms of `index_loss`."""
+    xp, (value, rows, scale) = namespace(scores), index_loss(labels, scores)
+    if order < 2:
+        return Terms(value, rows * scale if order else None)
+    gradient = rows * scale
+    p = xp.put(gradient, labels, xp.as_column(xp.exp(-value)))
+    return Terms(value, gradient, hessians.Multinomial(p))
 
 
 @quiet
 def dense_terms(labels: Array, scores: Array, order: int) -> Terms:
-    """The terms of `-Σ y log softmax(z)`, for any finite labels `y` with one column a class."""
-    xp, peak = namespace(scores), _peak(scores)
-    total = xp.row_sum(labels)
-    # The formula needs `Σ exp(z - peak) - 1`, which is summed as `Σ (exp(z - peak) - y / Σy)`. The
-    # loss is tiny only if the whole label is on the peak, whose term is then exactly 0.
-    has_shares = xp.abs(total) > _SMALLEST_TOTAL
-    shares = labels / xp.where(has_shares, total, math.inf) * _LIFT
-    lifted = xp.where(
-        xp.equal(scores, math.inf), _LIFT - shares, _lifted_exp(scores - peak) - shares
-    )
-    unshared = xp.astype(~has_shares, scores.dtype)
-    excess = xp.row_sum(lifted) / _LIFT - unshared
-    excess = xp.where(excess < 0.0, 0.0, excess)
-    at_labels = xp.row_sum(xp.multiply_no_nan(_minus(scores, peak), labels))
-    value = xp.squeeze(total * xp.log1p(excess) - at_labels)
-    if order == 0:
-        return Terms(value)
-    # This is `p·Σy - y`, arranged so that `p - 1` doesn't round to 0.
-    numerator = total * (lifted / _LIFT) - labels * (excess + unshared)
-    gradient = xp.multiply_no_nan(numerator, 1.0 / (1.0 + excess))
-    if order == 1:
-        return Terms(value, gradient)
-    return Terms(value, gradient, hessians.Multinomial(softmax(scores), total))
+    """The terms of `dense_loss`."""
+    xp, (value, rows, scale) = namespace(scores), dense_loss(labels, scores)
+    if order < 2:
+        return Terms(value, rows * scale if order else None)
+    return Terms(value, rows * scale, hessians.Multinomial(softmax(scores), xp.row_sum(labels)))
 
 
 @quiet
 def linear_terms(labels: Array, scores: Array) -> Terms:
-    """The value and gradient of `dense_terms`, in the form to differentiate by the labels.
+    """The value and gradient of `dense_loss`, in the form to differentiate by the labels.
 
-    In that derivative, the terms `y / Σy` of `dense_terms` cancel badly if `Σy` is nearly 0.
+    In that derivative, the terms that `dense_loss` divides by `Σy` cancel badly if it is nearly 0.
     """
     xp = namespace(scores)
     value = -xp.row_sum(xp.multiply_no_nan(log_softmax(scores), labels))

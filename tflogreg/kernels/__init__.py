@@ -1,8 +1,7 @@
-"""Runs the families' formulas as fast, checked, differentiable TensorFlow operations.
+"""Runs the families' formulas as fast, checked, differentiable operations of Keras's backend.
 
-`evaluate` flattens its inputs and hands them to `gradients`, which runs a `Kernel` on one of the
-`routes` and attaches its derivatives. `reduction` then weighs, checks and sums the losses.
+`evaluate` runs a `Kernel` and attaches its derivatives. `reduction` then weighs, checks and sums
+the losses. Only `backend` and `tensorflow` know which library the tensors belong to.
 """
 
-# The first refuses another Keras backend, and the second lets the families take tensors.
-from tflogreg.kernels import backend, arrays  # isort: skip  # noqa: F401
+from tflogreg.kernels import backend  # noqa: F401  This lets the families take tensors.

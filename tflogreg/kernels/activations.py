@@ -1,73 +1,98 @@
 """Sigmoid, softmax and log-softmax, with gradients that stay exact where the output saturates."""
 
+import contextlib
 from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
-import tensorflow as tf
-
-from tflogreg.families import Logit
+from tflogreg.families import Family, Logit
 from tflogreg.families import softmax as formulas
-from tflogreg.kernels import arrays, gradients, portable, routes
-from tflogreg.kernels.internals import inside_xla, is_watched
-from tflogreg.kernels.routes import Route
+from tflogreg.families.arrays import Array
+from tflogreg.kernels import backend, internals, shapes
+from tflogreg.kernels.backend import graphs, xp
+from tflogreg.kernels.dtypes import widened
 
-_NARROW = 16  # As for `Kernel.narrow`.
-
-
-def sigmoid(scores: tf.Tensor) -> tf.Tensor:
-    """The sigmoid of a float32 or float64 vector or matrix."""
-    return gradients.in_own_graph(_sigmoid, routes.choose(scores.shape), scores)
+if graphs:
+    from tflogreg.kernels.tensorflow import portable
 
 
-def softmax(scores: tf.Tensor) -> tf.Tensor:
-    """The softmax of each row of a float32 or float64 matrix."""
-    return _of_rows(formulas.softmax, formulas.softmax_gradient, scores)
+class Origin(NamedTuple):
+    """The logits behind probabilities, and the softmax's axis (`None` for a sigmoid)."""
+
+    logits: Array
+    axis: Any
 
 
-def log_softmax(scores: tf.Tensor) -> tf.Tensor:
+def origin_of(probabilities: Array) -> Origin | None:
+    """Where probabilities came from, if `sigmoid` or `softmax` made them."""
+    return internals.note_on(probabilities, "_tflogreg_origin")
+
+
+def sigmoid(scores: Array, finish: Callable = lambda x: x) -> Array:
+    """The sigmoid of each score. `finish` is applied to the result before its origin is noted."""
+    flat = shapes.flattener_for_entries(scores)(widened(scores))
+    result = backend.traced(_sigmoid, backend.route(flat, False), None, flat)
+    result = finish(xp.astype(shapes.like(result, scores), scores.dtype))
+    internals.set_note(result, "_tflogreg_origin", Origin(scores, None))
+    return result
+
+
+def softmax(scores: Array, axis: Any = -1, finish: Callable = lambda x: x) -> Array:
+    """The softmax along an axis, with `finish` as for `sigmoid`."""
+    result = finish(_along(axis, formulas.softmax, formulas.softmax_gradient, scores))
+    internals.set_note(result, "_tflogreg_origin", Origin(scores, axis))
+    return result
+
+
+def log_softmax(scores: Array, axis: Any = -1) -> Array:
     """The logarithm of `softmax`."""
-    return _of_rows(formulas.log_softmax, formulas.log_softmax_gradient, scores)
+    return _along(axis, formulas.log_softmax, formulas.log_softmax_gradient, scores)
 
 
-def _apply(formula: Callable, *tensors: tf.Tensor) -> tf.Tensor:
-    is_of_rows = tensors[0].shape.rank == 2
-    return arrays.by_rows(_NARROW if is_of_rows else 0, formula, *tensors)
+def exportable(family: Family, scores: Array) -> contextlib.AbstractContextManager:
+    """Within this, a family's formulas build a graph that can be exported, if they build one."""
+    return portable.for_family(family, scores.dtype) if graphs else contextlib.nullcontext()
 
 
-def _apply_portably(formula: Callable, scores: tf.Tensor) -> tf.Tensor:
-    with arrays.using(portable.PortableArrays):
-        return formula(scores)
+def _apply(formula: Callable, *tensors: Array) -> Array:
+    return formula(*tensors)
 
 
-def _sigmoid_gradient(scores: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+def _sigmoid(run: Callable, _: None, scores: Array) -> Array:
+    def backward(upstream: Array, scores: Array) -> list[Array]:
+        return [run(_apply, _sigmoid_gradient, scores, upstream)]
+
+    value = backend.constant(backend.plain, _apply, xp.sigmoid, scores)
+    return backend.attach(value, backward, [scores], [0])
+
+
+def _sigmoid_gradient(scores: Array, upstream: Array) -> Array:
     p, q = Logit().probabilities(scores)
     return upstream * p * q
 
 
-def _sigmoid(route: Route, scores: tf.Tensor) -> tf.Tensor:
-    def backward(upstream: tf.Tensor) -> tf.Tensor:
-        return routes.run(route, _apply, _sigmoid_gradient, scores, upstream)
-
-    value = gradients.unrecorded(Route.PLAIN, _apply, tf.sigmoid, scores)
-    return gradients.attach(value, [scores], backward)
-
-
-def _of_rows(formula: Callable, gradient: Callable, scores: tf.Tensor) -> tf.Tensor:
+def _along(axis: Any, formula: Callable, gradient: Callable, scores: Array) -> Array:
+    moved = widened(shapes.move_to_last(scores, axis))
+    rows = shapes.as_rows(moved)
     # A graph that isn't training may be exported, and no converter takes a compiled call.
-    may_be_exported = not (tf.executing_eagerly() or inside_xla() or is_watched(scores))
-    static = formula, gradient, routes.choose(scores.shape), may_be_exported
-    return gradients.in_own_graph(_attached, static, scores)
+    is_portable = bool(graphs) and portable.may_be_exported(rows)
+    run = backend.plain if is_portable else backend.route(rows, True)
+    result = backend.traced(_of_rows, run, (formula, gradient, is_portable), rows)
+    result = shapes.move_to_last(shapes.like(result, moved), axis, undo=True)
+    return xp.astype(result, scores.dtype)
 
 
-def _attached(static: tuple[Callable, Callable, Route, bool], scores: tf.Tensor) -> tf.Tensor:
-    formula, gradient, route, may_be_exported = static
-    forward = (Route.PLAIN, _apply_portably) if may_be_exported else (route, _apply)
+def _of_rows(run: Callable, static: tuple[Callable, Callable, bool], scores: Array) -> Array:
+    formula, gradient, is_portable = static
+    value = backend.constant(run, portable.apply if is_portable else _apply, formula, scores)
+    # The gradient is a function of the output, which needs a gradient of its own in turn.
+    output = backend.attach(value, partial(_from_scores, formula, gradient), [scores], [0])
+    return backend.attach(value, partial(_from_output, run, gradient), [scores, output], [0])
 
-    def backward(upstream: tf.Tensor) -> tf.Tensor:
-        # Forward mode calls this before `attach` returns.
-        output = routes.run(*forward, formula, scores) if result is None else result
-        return routes.run(route, _apply, gradient, output, upstream)
 
-    result = None
-    value = gradients.unrecorded(*forward, formula, scores)
-    result = gradients.attach(value, [scores], backward)
-    return result
+def _from_output(run: Callable, gradient: Callable, upstream: Array, *saved: Array) -> list[Array]:
+    return [run(_apply, gradient, saved[1], upstream)]
+
+
+def _from_scores(formula: Callable, gradient: Callable, upstream: Array, scores: Array) -> list:
+    return [gradient(formula(scores), upstream)]

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tflogreg.kernels import gradients, routes
-from tflogreg.kernels.base import widened
-from tflogreg.kernels.categorical import SparseSoftmax
-from tflogreg.kernels.routes import Route
+from tflogreg.kernels import evaluate
+from tflogreg.kernels.dtypes import widened
+from tflogreg.kernels.tensorflow import routes
+from tflogreg.losses.categorical import SparseSoftmax
 
 # A block aims at this many logits, which mostly stay in the processor's cache.
 _LOGITS = 2**23
@@ -39,7 +39,7 @@ class Plan(NamedTuple):
     softcap: float | None
     predict: bool
     """Whether to find each row's likeliest class."""
-    route: Route = Route.PLAIN
+    route: Any = routes.plain
     """How the softmax of a block runs. It is `COMPILED` only if the whole sweep is."""
 
 
@@ -66,7 +66,7 @@ def sweep(static: tuple[Plan, tuple[str, ...]], *given: Any) -> dict[str, tf.Ten
 
     def add_block(start: tf.Tensor, sums: dict) -> tuple[tf.Tensor, dict]:
         # XLA needs blocks of one size, so there the last one is filled up with idle rows.
-        size = tf.minimum(block, num_rows if plan.route is Route.COMPILED else count - start)
+        size = tf.minimum(block, num_rows if plan.route is routes.compiled else count - start)
         places = start + tf.range(size)
         rows = tf.gather(order, tf.minimum(places, num_rows - 1))
         return start + block, _added(plan, tensors, by_class, rows, places < count, sums)
@@ -84,7 +84,7 @@ def _block_rows(classes: int | None) -> int:
     if classes is None:
         return _MIN_ROWS
     most = min(max(_LOGITS // classes, _MIN_ROWS), _MAX_ROWS)
-    return max((size for size in routes.padded_sizes(classes) if size <= most), default=most)
+    return most
 
 
 def _included_first(included: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -119,8 +119,8 @@ def _added(
     unit = _float16_unit(features, weights) if scores.dtype == tf.float16 else None
     static = plan.z_loss, any(name in sums for name in Tensors._fields), plan.predict, plan.softcap
     weights = weights if unit is None else weights / unit
-    losses, slope, classes = routes.run(
-        plan.route, _softmax, static, scores, labels, weights, tensors.smoothing
+    losses, slope, classes = plan.route(
+        _softmax, static, scores, labels, weights, tensors.smoothing
     )
 
     def product(a: tf.Tensor, b: tf.Tensor, **transposes: bool) -> tf.Tensor:
@@ -163,9 +163,11 @@ def _softmax(
 ) -> tuple[tf.Tensor, tf.Tensor | None, tf.Tensor | None]:
     """The losses and, where asked for, their weighted gradients and the likeliest classes."""
     z_loss, differentiate, predict, cap = static
-    request = SparseSoftmax(z_loss=z_loss), int(differentiate)
     logits = softcapped(widened(scores), cap)
-    losses, slope, _ = gradients.forward(request, logits, labels, smoothing)
+    losses, slope, scale, _ = evaluate.forward(
+        SparseSoftmax(z_loss=z_loss), logits, labels, smoothing
+    )
+    weights = tf.math.multiply_no_nan(scale, weights)
     if differentiate:
         slope = slope if cap is None else slope * (1.0 - tf.square(logits / cap))
         slope = tf.cast(tf.math.multiply_no_nan(slope, weights[:, None]), scores.dtype)

@@ -1,10 +1,16 @@
 """The private names of other libraries that we rely on, each for want of a public one."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
-import tensorflow as tf
-from tensorflow.python.eager import record
+from keras.src.backend.common import tensor_attributes
+
+if keras.backend.backend() == "tensorflow":
+    import tensorflow as tf
+    from tensorflow.python.eager import record
+elif keras.backend.backend() == "torch":
+    import torch
 
 OPTIMIZER_RATE = "_learning_rate"
 """Where an optimizer holds its schedule. `learning_rate` gives only the current value."""
@@ -15,7 +21,17 @@ OPTIMIZER_DECAY_EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weigh
 
 def mask_of(tensor: Any) -> Any:
     """The mask that Keras attached to a tensor, or None. Only a layer's `call` is told it."""
-    return getattr(tensor, "_keras_mask", None)
+    return note_on(tensor, "_keras_mask")
+
+
+def note_on(tensor: Any, name: str) -> Any:
+    """A tensor's attribute, or None. Keras keeps those of JAX's arrays in a table of its own."""
+    return tensor_attributes.get_tensor_attr(tensor, name)
+
+
+def set_note(tensor: Any, name: str, value: Any) -> None:
+    """Sets what `note_on` reads."""
+    tensor_attributes.set_tensor_attr(tensor, name, value)
 
 
 def layers_within(model: keras.Layer) -> list[keras.Layer]:
@@ -46,12 +62,35 @@ def is_watched(x: tf.Tensor) -> bool:
     return record.should_record_backprop([x])
 
 
-def set_mask(x: tf.Tensor, mask: tf.Tensor) -> None:
+def is_recording() -> bool:
+    """Whether any gradient tape or forward accumulator is active."""
+    return record.could_possibly_record()
+
+
+def unrecorded() -> Any:
+    """A context that hides eager operations from the tapes. `tf.init_scope` takes far longer."""
+    return record.stop_recording()
+
+
+def recorded(value: tf.Tensor, inputs: list[tf.Tensor], backward: Callable) -> tf.Tensor:
+    """What `tf.custom_gradient` does eagerly, which takes as long there as a small loss does."""
+    with record.stop_recording():
+        result = tf.raw_ops.Identity(input=value)
+    record.record_operation("TflogregLoss", [result], inputs, backward)
+    return result
+
+
+def is_transforming() -> bool:
+    """Whether a transform of `torch.func` is active, under which nothing can be compiled."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def set_mask(x: Any, mask: Any) -> None:
     """Attaches a mask, which Keras's losses and metrics then honour."""
-    x._keras_mask = mask
+    set_note(x, "_keras_mask", mask)
 
 
-def cached_logits(x: Any) -> tf.Tensor | None:
+def cached_logits(x: Any) -> Any:
     """The input of the Keras sigmoid or softmax that made `x`. Keras doesn't say which it was."""
     return getattr(x, "_keras_logits", None)
 

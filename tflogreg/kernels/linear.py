@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tflogreg.kernels import blocks, gradients, internals, routes
+from tflogreg.kernels import backend, blocks, internals
 from tflogreg.kernels.blocks import Plan, Tensors
-from tflogreg.kernels.routes import Route
+from tflogreg.kernels.tensorflow import routes
 
 _LINEAR = ("features", "kernel", "bias")
 
@@ -25,15 +25,13 @@ class _Request(NamedTuple):
 
 def loss(plan: Plan, tensors: Tensors, summed: bool) -> tuple[tf.Tensor, tf.Tensor]:
     """The rows' weighted losses or their sum, and the predicted classes if the plan asks."""
-    route = routes.choose(tf.TensorShape([tensors.features.shape[0], plan.classes]))
-    if route is Route.COMPILED and not internals.inside_xla():
-        route = Route.PADDED  # The number of rows that are included is never known in advance.
+    route = routes.compiled if internals.inside_xla() else routes.plain
     watched = tuple(name for name in _LINEAR if internals.is_watched(getattr(tensors, name)))
     request = _Request(plan._replace(route=route), summed, watched)
-    return gradients.in_own_graph(_attached, request, *tensors)
+    return backend.traced(_attached, route, request, *tensors)
 
 
-def _attached(request: _Request, *given: Any) -> tuple[tf.Tensor, tf.Tensor]:
+def _attached(_: Callable, request: _Request, *given: Any) -> tuple[tf.Tensor, tf.Tensor]:
     (plan, summed, watched), tensors = request, Tensors(*given)
     first = _sweep(plan, watched if summed else (), tensors)
     plan = plan._replace(predict=False)
@@ -59,7 +57,7 @@ def _attached(request: _Request, *given: Any) -> tuple[tf.Tensor, tf.Tensor]:
     value = tf.reduce_sum(value) if summed else value
     # A step for each group lets a tape skip, and a graph prune, the sweeps that nobody needs.
     unwatched = tuple(name for name in _LINEAR if name not in watched)
-    result = gradients.attach(value, [tensors.weights], by_weights)
+    result = _attach(value, [tensors.weights], by_weights)
     for names in filter(None, (unwatched, watched)):
         result = _also(result, value, tensors, names, by_linear)
     return result, first["classes"]
@@ -74,11 +72,15 @@ def _also(
 ) -> tf.Tensor:
     """`value`, with the gradients that `earlier` has and also those by the named tensors."""
     inputs = [earlier, *(getattr(tensors, name) for name in names)]
-    return gradients.attach(value, inputs, lambda upstream: [upstream, *backward(names, upstream)])
+    return _attach(value, inputs, lambda upstream: [upstream, *backward(names, upstream)])
+
+
+def _attach(value: tf.Tensor, inputs: Sequence[tf.Tensor], backward: Callable) -> tf.Tensor:
+    return backend.attach(value, lambda u, *_: backward(u), inputs, range(len(inputs)))
 
 
 def _sweep(plan: Plan, wanted: tuple[str, ...], tensors: Tensors) -> dict[str, tf.Tensor]:
-    return gradients.unrecorded(Route.PLAIN, blocks.sweep, (plan, wanted), *tensors)
+    return backend.constant(routes.plain, blocks.sweep, (plan, wanted), *tensors)
 
 
 def _final(slope: tf.Tensor, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -90,4 +92,4 @@ def _final(slope: tf.Tensor, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
             "to `sparse_softmax_cross_entropy_with_logits`."
         )
 
-    return gradients.attach(slope, inputs, refuse)
+    return _attach(slope, inputs, refuse)

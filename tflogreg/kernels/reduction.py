@@ -3,23 +3,22 @@
 import enum
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
-from tflogreg.families import namespace
+from tflogreg.families.arrays import Array
 from tflogreg.kernels import checks, shapes
+from tflogreg.kernels.backend import graphs, xp
 from tflogreg.kernels.checks import Check
 
 
 class Losses(NamedTuple):
     """Float32 or float64 losses that are NaN wherever an input is invalid."""
 
-    values: tf.Tensor
+    values: Array
     checks: tuple[Check, ...]
-    kept: tf.Tensor | None = None
+    kept: Array = None
     """False where the label is one to ignore."""
-    weights: tf.Tensor | None = None
+    weights: Array = None
     """The weights that the labels bring with them, which multiply the caller's."""
-    shares: tf.Tensor | None = None
+    shares: Array = None
     """How much each loss counts in the divisor of a mean, if some of its entries are ignored."""
 
 
@@ -108,60 +107,52 @@ def keras_name(reduction: Any) -> Any:
     )
 
 
-def spread(weights: tf.Tensor, losses: tf.Tensor) -> tf.Tensor:
+def spread(weights: Array, losses: Array) -> Array:
     """Weights or a mask broadcast to the shape of `losses`, which they may not enlarge."""
-    own, target = weights.shape, losses.shape
-    if own.rank is None or target.rank is None:
-        # A trailing axis too many is dropped; missing axes are left to broadcasting.
-        weights = tf.reshape(weights, tf.shape(weights)[: tf.rank(losses)])
-    else:
-        if own.rank == target.rank + 1 and own[-1] in (1, None):
-            weights = tf.squeeze(weights, -1)
-        elif own.rank == target.rank - 1 and target[-1] == 1:
-            weights = tf.expand_dims(weights, -1)
-        if not shapes.may_broadcast(weights.shape, target):
-            raise checks.InvalidArgument(
-                "Weights and masks must broadcast to the shape of the losses; for one weight a "
-                f"sequence, use shape (batch, 1). Received: {own} for losses of shape {target}"
-            )
-        if weights.shape == target and target.is_fully_defined():
-            return weights
-    return tf.broadcast_to(weights, shapes.of(losses))
+    own, target = shapes.of(weights), shapes.of(losses)
+    if own is None or target is None:
+        weights = graphs.at_most_rank_of(losses, weights)
+    elif len(own) == len(target) + 1 and own[-1] in (1, None):
+        weights = xp.squeeze(weights)
+    elif len(own) == len(target) - 1 and target[-1] == 1:
+        weights = xp.as_column(weights)
+    if not shapes.may_broadcast(weights, losses):
+        raise checks.InvalidArgument(
+            "Weights and masks must broadcast to the shape of the losses; for one weight a "
+            f"sequence, use shape (batch, 1). Received: {own} for losses of shape {target}"
+        )
+    if shapes.of(weights) == target and shapes.is_known(target):
+        return weights
+    return xp.broadcast_to(weights, xp.shape(losses))
 
 
-def combine(
-    like: tf.Tensor, weights: Any, mask: tf.Tensor | None, dtype: tf.DType
-) -> tuple[tf.Tensor | None, tf.Tensor | None]:
+def combine(like: Array, weights: Any, mask: Array, dtype: Any) -> tuple[Array, Array]:
     """The weights, 0 where masked, and the mask, both in the shape of `like` or `None`."""
     if weights is not None:
-        weights = spread(namespace(like).astype(weights, dtype), like)
+        weights = spread(xp.astype(weights, dtype), like)
     if mask is not None:
-        mask = tf.cast(spread(mask, like), dtype)
-        weights = mask if weights is None else tf.math.multiply_no_nan(weights, mask)
+        mask = xp.astype(spread(mask, like), dtype)
+        weights = mask if weights is None else xp.multiply_no_nan(weights, mask)
     return weights, mask
 
 
 def divide(
-    total: tf.Tensor,
-    divisor: Divisor | None,
-    like: tf.Tensor,
-    weights: tf.Tensor | None,
-    mask: tf.Tensor | None,
-) -> tf.Tensor:
+    total: Array, divisor: Divisor | None, like: Array, weights: Array, mask: Array
+) -> Array:
     """`total` over the divisor, or 0 if that is 0. The last three are as for `combine`."""
     if divisor is Divisor.ONE:
         return total
     counted = mask if divisor is Divisor.COUNT else weights
     if counted is None:
-        if like.shape.is_fully_defined():
-            return total / max(like.shape.num_elements(), 1)
-        return tf.math.divide_no_nan(total, tf.cast(tf.size(like, tf.int64), total.dtype))
+        if isinstance(size := xp.size(like), int):
+            return total / max(size, 1)
+        return xp.divide_no_nan(total, xp.astype(size, total.dtype))
     if divisor is Divisor.NONZERO_WEIGHTS:
-        counted = tf.cast(tf.not_equal(counted, 0.0), total.dtype)
-    return tf.math.divide_no_nan(total, tf.reduce_sum(counted))
+        counted = xp.astype(~xp.equal(counted, 0.0), total.dtype)
+    return xp.divide_no_nan(total, xp.sum(counted))
 
 
-def weights_of(losses: Losses, weights: Any, mask: tf.Tensor | None) -> tuple[Any, Any]:
+def weights_of(losses: Losses, weights: Any, mask: Array) -> tuple[Array, Array]:
     """What `combine` gives, with the ignored labels and the weights of `losses` itself."""
     if losses.kept is not None:
         mask = losses.kept if mask is None else losses.kept & spread(mask, losses.values)
@@ -170,12 +161,12 @@ def weights_of(losses: Losses, weights: Any, mask: tf.Tensor | None) -> tuple[An
         return weights, mask
     if weights is None:
         return losses.weights, mask
-    return tf.math.multiply_no_nan(losses.weights, weights), mask
+    return xp.multiply_no_nan(losses.weights, weights), mask
 
 
 def reduce(
-    losses: Losses, divisor: Divisor | None, weights: Any = None, mask: tf.Tensor | None = None
-) -> tf.Tensor:
+    losses: Losses, divisor: Divisor | None, weights: Any = None, mask: Array = None
+) -> Array:
     """The weighted losses, summed and divided unless `divisor` is `None`.
 
     A loss that is masked or has weight 0 counts as 0 and is not checked, whatever its row holds.
@@ -183,18 +174,23 @@ def reduce(
     values, found = losses.values, losses.checks
     weights, mask = weights_of(losses, weights, mask)
     if weights is not None:
-        values = tf.math.multiply_no_nan(values, weights)
-        found = tuple(c._replace(valid=c.valid | tf.equal(weights, 0.0)) for c in found)
+        values = xp.multiply_no_nan(values, weights)
+        found = tuple(c._replace(valid=c.valid | xp.equal(weights, 0.0)) for c in found)
     passed = checks.require(found)
     if divisor is not None:
         if losses.shares is not None:
             weights, mask = (losses.shares * (1.0 if x is None else x) for x in (weights, mask))
-        values = divide(tf.reduce_sum(values), divisor, values, weights, mask)
+        values = divide(xp.sum(values), divisor, values, weights, mask)
     # This factor of 1 makes the gradient wait for the checks, so that no NaN reaches the weights.
-    return values if passed is None else values * tf.cast(passed, values.dtype)
+    return values if passed is None else values * xp.astype(passed, values.dtype)
 
 
-def per_replica(mean: tf.Tensor) -> tf.Tensor:
-    """A replica's share of a mean, as in Keras: gradients are summed across the replicas."""
-    replicas = tf.distribute.get_strategy().num_replicas_in_sync
-    return mean / replicas if replicas > 1 else mean
+def replicas() -> int:
+    """The number of replicas whose gradients `tf.distribute` sums."""
+    return graphs.replicas() if graphs else 1
+
+
+def per_replica(mean: Array) -> Array:
+    """A replica's share of a mean, as in Keras."""
+    count = replicas()
+    return mean / count if count > 1 else mean

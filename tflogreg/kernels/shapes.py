@@ -1,193 +1,168 @@
-"""Shape checks and rearrangements, for shapes and ranks that may be unknown until run time."""
+"""Shape checks and rearrangements. `graphs` has their counterparts for shapes not yet known."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
-import tensorflow as tf
+import keras
 
-from tflogreg.kernels import checks, routes
+from tflogreg.families.arrays import Array
+from tflogreg.kernels.backend import graphs, xp
+from tflogreg.kernels.checks import InvalidArgument
 
-type Shape = list[int] | tf.Tensor
-
-
-def of(x: tf.Tensor) -> Shape:
-    """The shape as a list where it is known, else as a tensor."""
-    return x.shape.as_list() if x.shape.is_fully_defined() else tf.shape(x)
-
-
-def equal(a: Shape, b: Shape) -> tf.Tensor:
-    """Whether two vectors of integers, of any lengths, are the same."""
-    # Both sides have one length whatever theirs are, so the comparison can't fail or broadcast.
-    a, b = tf.convert_to_tensor(a, tf.int32), tf.convert_to_tensor(b, tf.int32)
-    return tf.reduce_all(
-        tf.equal(tf.concat([tf.shape(a), a, b], 0), tf.concat([tf.shape(b), b, a], 0))
-    )
+# Fewer entries than this gain nothing from another arrangement.
+_FEW_ENTRIES = 2**15
 
 
-def may_broadcast(own: tf.TensorShape, target: tf.TensorShape) -> bool:
-    """False if `own` is known not to broadcast to `target` without enlarging it."""
-    if own.rank is None or target.rank is None:
+def rank(x: Array) -> Any:
+    """The number of axes, or `None` if a graph doesn't know it."""
+    return x.shape.rank if graphs else x.ndim
+
+
+def of(x: Array) -> tuple[int | None, ...] | None:
+    """The shape as far as it is known, with `None` for a length or a rank that isn't."""
+    return None if rank(x) is None else tuple(x.shape)
+
+
+def is_known(*shapes: tuple[int | None, ...] | None) -> bool:
+    """Whether every length of these shapes is known."""
+    return all(shape is not None and all(n is not None for n in shape) for shape in shapes)
+
+
+def may_equal(a: tuple[int | None, ...] | None, b: tuple[int | None, ...] | None) -> bool:
+    """False if two shapes are known to differ."""
+    if a is None or b is None or a == b:
         return True
-    pairs = zip(reversed(own), reversed(target), strict=False)
-    return own.rank <= target.rank and all(w in (1, None, n or w) for w, n in pairs)
+    return len(a) == len(b) and all(m is None or n in (None, m) for m, n in zip(a, b, strict=True))
+
+
+def may_broadcast(x: Array, target: Array) -> bool:
+    """False if `x` is known not to broadcast to the shape of `target` without enlarging it."""
+    own, other = of(x), of(target)
+    if own is None or other is None:
+        return True
+    pairs = zip(reversed(own), reversed(other), strict=False)
+    return len(own) <= len(other) and all(n is None or m in (1, None, n) for m, n in pairs)
 
 
 def matched(
-    labels: tf.Tensor,
-    scores: tf.Tensor,
-    *,
-    sparse: bool = False,
-    name: str = "logits or predictions",
-) -> tf.Tensor:
+    labels: Array, scores: Array, *, sparse: bool = False, name: str = "logits or predictions"
+) -> Array:
     """`scores`, once `labels` is found to have its shape (less the last axis, if `sparse`)."""
-    stop = -1 if sparse else None
     if sparse:
         message = f"The labels must be class indices, shaped like the {name} less their last axis."
-    else:
-        message = f"The labels must have the same shape as the {name}."
-    expected = scores.shape if scores.shape.rank is None else scores.shape[:stop]
-    if not labels.shape.is_compatible_with(expected):
-        raise checks.InvalidArgument(f"{message} Received: {labels.shape} and {scores.shape}")
-    if labels.shape.is_fully_defined() and expected.is_fully_defined():
-        return scores
-    found, other = of(labels), of(scores)
-    if None in (labels.shape.rank, expected.rank):
-        same = equal(found, other[:stop])
-    else:
-        same = tf.reduce_all(tf.equal(found, other[:stop]))
-    return checks.guard(scores, same, message, found, other)
+        return _matched(labels, scores, slice(None), slice(-1), message)
+    message = f"The labels must have the same shape as the {name}."
+    return _matched(labels, scores, slice(None), slice(None), message)
 
 
-def same_rows(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+def same_rows(labels: Array, scores: Array) -> Array:
     """`scores`, once `labels` is found to have its shape on every axis but the last."""
-    if labels.shape.is_fully_defined() and scores.shape.is_fully_defined():
-        return scores
-    found, other = of(labels), of(scores)
     message = "There must be one label for each row of scores."
-    return checks.guard(scores, equal(found[:-1], other[:-1]), message, found, other)
+    return _matched(labels, scores, slice(-1), slice(-1), message)
 
 
-def same_width(a: tf.Tensor, b: tf.Tensor, message: str) -> tf.Tensor:
-    """`b`, once its last axis is found to be as long as that of `a`."""
-    if a.shape[-1] is None or b.shape[-1] is None:
-        return checks.guard(b, tf.equal(tf.shape(a)[-1], tf.shape(b)[-1]), message, of(a), of(b))
-    if a.shape[-1] != b.shape[-1]:
-        raise checks.InvalidArgument(f"{message} Received: {a.shape} and {b.shape}")
-    return b
+def _matched(labels: Array, scores: Array, own: slice, other: slice, message: str) -> Array:
+    found, expected = of(labels), of(scores)
+    parts = found and found[own], expected and expected[other]
+    if not may_equal(*parts):
+        raise InvalidArgument(f"{message} Received: {found} and {expected}")
+    return scores if is_known(*parts) else graphs.matched(labels, scores, own, other, message)
 
 
-def repeat_single_row(labels: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+def repeat_single_row(labels: Array, scores: Array) -> Array:
     """`labels` repeated for every row of `scores` if it is one row, else unchanged."""
-    if labels.shape.is_fully_defined() and scores.shape.is_fully_defined():
-        single = labels.shape[-1:] == scores.shape[-1:] == [labels.shape.num_elements()]
-        if labels.shape == scores.shape or not single:
-            return labels
-        return tf.broadcast_to(tf.reshape(labels, [-1]), scores.shape)
-    own, other = tf.shape(labels), tf.shape(scores)
-    if labels.shape.rank is None or labels.shape.rank != scores.shape.rank:
-        missing = tf.maximum(tf.rank(scores) - tf.rank(labels), 0)
-        own = tf.pad(own, [[missing, 0]], constant_values=1)
-    single = tf.equal(tf.size(labels), own[-1]) & tf.equal(own[-1], other[-1])
-    return tf.broadcast_to(labels, tf.where(single, other, own))
+    own, other = of(labels), of(scores)
+    if not is_known(own, other):
+        return graphs.repeat_single_row(labels, scores)
+    if own == other or not (own and other and own[-1] == other[-1] == xp.size(labels)):
+        return labels
+    return xp.broadcast_to(as_vector(labels), other)
 
 
-def broadcast(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Both tensors in the shape that they broadcast to."""
-    if a.shape.is_fully_defined() and a.shape == b.shape:
-        return a, b
-    shape = tf.broadcast_dynamic_shape(tf.shape(a), tf.shape(b))
-    known = tf.broadcast_static_shape(a.shape, b.shape)
-    return tf.ensure_shape(tf.broadcast_to(a, shape), known), tf.ensure_shape(
-        tf.broadcast_to(b, shape), known
-    )
-
-
-def same_rank(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def same_rank(a: Array, b: Array) -> tuple[Array, Array]:
     """Reconcile a trailing axis of length 1 as Keras does: add it to a vector, or else drop it."""
-    if a.shape.rank is None or b.shape.rank is None:
-        low, high = tf.minimum(tf.rank(a), tf.rank(b)), tf.maximum(tf.rank(a), tf.rank(b))
-        rank = tf.where(tf.equal(low, 1), high, low)
-        a, b = (tf.reshape(x, tf.concat([tf.shape(x), [1]], 0)[:rank]) for x in (a, b))
-    elif a.shape.rank == b.shape.rank + 1:
+    if rank(a) is None or rank(b) is None:
+        return graphs.same_rank(a, b)
+    if rank(a) == rank(b) + 1:
         b, a = same_rank(b, a)
-    elif b.shape.rank == a.shape.rank + 1 and b.shape[-1] in (1, None):
-        return (a[:, None], b) if a.shape.rank == 1 else (a, tf.squeeze(b, -1))
+    elif rank(b) == rank(a) + 1 and b.shape[-1] in (1, None):
+        return (xp.as_column(a), b) if rank(a) == 1 else (a, xp.squeeze(b))
     return a, b
 
 
-def drop_label_axis(labels: tf.Tensor, scores: tf.Tensor, axis: int = -1) -> tf.Tensor:
+def drop_label_axis(labels: Array, scores: Array, axis: int = -1) -> Array:
     """Class indices without the axis of length 1 that they may have in place of the classes."""
-    if labels.shape.rank is None or scores.shape.rank is None:
-        shape = tf.shape(labels)
-        is_axis = tf.equal(tf.range(tf.rank(labels)), axis % tf.rank(scores))
-        dropped = is_axis & tf.equal(shape, 1) & tf.equal(tf.rank(labels), tf.rank(scores))
-        return tf.reshape(labels, tf.boolean_mask(shape, ~dropped))
-    if labels.shape.rank == scores.shape.rank > 0:
+    if rank(labels) is None or rank(scores) is None:
+        return graphs.drop_label_axis(labels, scores, axis)
+    if rank(labels) == rank(scores) > 0:
         for candidate in (axis, -1):
             if labels.shape[candidate] in (1, None):
-                return tf.squeeze(labels, candidate)
+                return xp.squeeze(labels, candidate)
     return labels
 
 
-def is_last(axis: int | tf.Tensor | None, x: tf.Tensor) -> bool:
+def is_last(axis: Any, x: Array) -> bool:
     """Whether `axis` is known to be the last. Raises if `x` is known not to have it."""
-    rank = x.shape.rank
-    if tf.is_tensor(axis):
+    if keras.ops.is_tensor(axis):
         return False
-    axis = -1 if axis is None else axis
-    if isinstance(axis, bool) or (rank is not None and not -rank <= axis < rank):
-        raise checks.InvalidArgument(
-            f"`axis` must be the number of an axis. Received: axis={axis} for shape {x.shape}"
+    axis, count = -1 if axis is None else axis, rank(x)
+    if isinstance(axis, bool) or (count is not None and not -count <= axis < count):
+        raise InvalidArgument(
+            f"`axis` must be the number of an axis. Received: axis={axis} for shape {of(x)}"
         )
-    return axis == -1 or axis + 1 == rank
+    return axis == -1 or axis + 1 == count
 
 
-def move_to_last(x: tf.Tensor, axis: int | tf.Tensor | None, *, undo: bool = False) -> tf.Tensor:
+def move_to_last(x: Array, axis: Any, *, undo: bool = False) -> Array:
     """`x` with `axis` moved to the end or, to `undo` that, with its last axis moved to `axis`."""
     if axis is None or is_last(axis, x):
         return x
-    if x.shape.rank is None or tf.is_tensor(axis):
-        rank = tf.rank(x)
-        axis = tf.cast(axis, tf.int32) % rank
-        order = tf.concat([tf.range(axis), tf.range(axis + 1, rank), [axis]], 0)
-        return tf.transpose(x, tf.math.invert_permutation(order) if undo else order)
-    order = list(range(x.shape.rank))
+    if graphs and (rank(x) is None or keras.ops.is_tensor(axis)):
+        return graphs.move_to_last(x, axis, undo)
+    order = list(range(rank(x)))
     order.append(order.pop(axis))
-    return tf.transpose(x, [order.index(i) for i in range(len(order))] if undo else order)
+    return xp.transpose(x, [order.index(i) for i in range(len(order))] if undo else order)
 
 
-def as_rows(x: tf.Tensor) -> tf.Tensor:
+def as_rows(x: Array) -> Array:
     """`x` as a matrix that keeps its last axis."""
-    if x.shape.rank == 2:
+    if rank(x) == 2:
         return x
-    if x.shape.is_fully_defined():
-        return tf.reshape(x, [math.prod(x.shape[:-1]), x.shape[-1]])
-    shape = tf.shape(x)
-    return tf.reshape(x, [tf.reduce_prod(shape[:-1]), x.shape[-1] or shape[-1]])
+    if not is_known(of(x)):
+        return graphs.as_rows(x)
+    return xp.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def as_vector(x: tf.Tensor) -> tf.Tensor:
+def with_width(rows: Array, width: int) -> Array:
+    """A matrix whose width is known, as in a graph it may not be yet."""
+    return graphs.ensure_shape(rows, [None, width]) if rows.shape[1] is None else rows
+
+
+def as_vector(x: Array) -> Array:
     """`x` flattened."""
-    return x if x.shape.rank == 1 else tf.reshape(x, [-1])
+    return x if rank(x) == 1 else xp.reshape(x, (-1,))
 
 
-def for_elementwise(shape: tf.TensorShape) -> list[int]:
-    """The shape in which a tensor's entries go through an elementwise kernel.
+def flattener_for_entries(scores: Array) -> Callable[[Array], Array]:
+    """How to arrange tensors of this shape for an elementwise kernel.
 
-    XLA takes twice as long over a vector that its threads can't share evenly as over long rows. A
-    vector that is padded is shared evenly, and lets all shapes of one size share a compilation.
+    XLA doesn't vectorise short rows, and takes twice as long over a vector that its threads can't
+    share evenly as over long rows.
     """
-    size = shape.num_elements()
-    if tf.executing_eagerly() or not size or size < routes.SMALL:
-        return [-1]
-    width = next((n for n in [*shape[::-1], *range(32, 4096)] if n >= 32 and size % n == 0), None)
-    return [-1] if width in (None, size) else [-1, width]
+    if not rank(scores):
+        return as_vector
+    size = xp.size(scores) if is_known(of(scores)) else None
+    if not isinstance(size, int) or size < _FEW_ENTRIES:
+        return lambda x: x
+    widths = (n for n in [*scores.shape[::-1], *range(32, 4096)] if n >= 32 and size % n == 0)
+    shape = (-1, next(widths, size))
+    return lambda x: x if rank(x) == 2 and x.shape[1] == shape[1] else xp.reshape(x, shape)
 
 
-def like(x: tf.Tensor, model: tf.Tensor, *, per_row: bool = False) -> tf.Tensor:
+def like(x: Array, model: Array, *, per_row: bool = False) -> Array:
     """`x`, flattened from `model`, in the shape of `model` (less its last axis, if `per_row`)."""
-    stop = -1 if per_row else None
-    if model.shape.rank is None or x.shape != model.shape[:stop]:
-        x = tf.reshape(x, of(model)[:stop])
-    if model.shape.rank is not None and not tf.executing_eagerly():
-        x.set_shape(model.shape[:stop])
-    return x
+    shape, axes = of(model), slice(-1 if per_row else None)
+    if shape is None or not is_known(shape[axes]):
+        return graphs.like(x, model, axes)
+    return x if of(x) == shape[axes] else xp.reshape(x, shape[axes])

@@ -3,11 +3,12 @@
 from typing import Any, ClassVar
 
 import keras
-import tensorflow as tf
 
-from tflogreg import losses, nn
-from tflogreg.kernels import internals, reduction
-from tflogreg.kernels.base import compute_dtype
+from tflogreg import losses
+from tflogreg.families.arrays import Array
+from tflogreg.kernels import activations, conversion, internals, reduction, shapes
+from tflogreg.kernels.backend import xp
+from tflogreg.kernels.dtypes import compute_dtype
 from tflogreg.losses.base import Loss
 
 
@@ -29,30 +30,35 @@ class _Endpoint(keras.layers.Layer):
         self.reduction = reduction
         self.supports_masking = True
 
-    def call(self, logits: tf.Tensor, labels: Any = None, weights: Any = None) -> tf.Tensor:
-        dtype = compute_dtype(logits.dtype)
+    @conversion.entry_point
+    def call(self, logits: Array, labels: Any = None, weights: Any = None) -> Array:
+        dtype = _output_dtype(logits)
         if labels is not None:
             loss: Loss = self._loss(from_logits=True)
             scores = self._as_samples(logits)
             value = loss.reduced(labels, scores, weights, _divisor(self.reduction), dtype)
             if self.reduction == "sum":
                 # Keras averages a layer's loss over the replicas.
-                value *= tf.distribute.get_strategy().num_replicas_in_sync
+                value = value * reduction.replicas()
             self.add_loss(value)
-        return self._activation(tf.cast(logits, dtype))
+        return self._activation(xp.astype(logits, dtype))
 
-    def _as_samples(self, logits: tf.Tensor) -> tf.Tensor:
+    def _as_samples(self, logits: Array) -> Array:
         """The logits in the shape that the loss class takes."""
         return logits
 
     def compute_output_spec(self, logits: Any, labels: Any = None, weights: Any = None) -> Any:
-        return keras.KerasTensor(logits.shape, compute_dtype(tf.as_dtype(logits.dtype)).name)
+        return keras.KerasTensor(logits.shape, _output_dtype(logits))
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
         return previous_mask
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "reduction": self.reduction}
+
+
+def _output_dtype(logits: Any) -> str:
+    return keras.backend.standardize_dtype(compute_dtype(logits.dtype))
 
 
 def _divisor(name: str) -> reduction.Divisor | None:
@@ -64,19 +70,19 @@ class SigmoidCrossEntropy(_Endpoint):
     """Adds the loss of `losses.BinaryCrossentropy` and returns the sigmoid of the logits.
 
     >>> layer = SigmoidCrossEntropy(reduction="sum")
-    >>> layer(tf.zeros((2, 1)), labels=tf.ones((2, 1))).numpy().tolist()
+    >>> layer(keras.ops.zeros((2, 1)), labels=keras.ops.ones((2, 1))).numpy().tolist()
     [[0.5], [0.5]]
     >>> round(float(layer.losses[0]), 4)
     1.3863
     """
 
     _loss = losses.BinaryCrossentropy
-    _activation = staticmethod(nn.sigmoid)
+    _activation = staticmethod(activations.sigmoid)
 
-    def _as_samples(self, logits: tf.Tensor) -> tf.Tensor:
+    def _as_samples(self, logits: Array) -> Array:
         # A vector here is a batch, which the loss class would average as one sample. If it has a
         # mask, the class already counts each entry, and indexing would drop the mask.
-        is_plain_vector = logits.shape.rank == 1 and internals.mask_of(logits) is None
+        is_plain_vector = shapes.rank(logits) == 1 and internals.mask_of(logits) is None
         return logits[:, None] if is_plain_vector else logits
 
 
@@ -85,7 +91,7 @@ class SoftmaxCrossEntropy(_Endpoint):
     """Adds the loss of `losses.CategoricalCrossentropy` and returns the softmax of the logits."""
 
     _loss = losses.CategoricalCrossentropy
-    _activation = staticmethod(nn.softmax)
+    _activation = staticmethod(activations.softmax)
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -93,4 +99,4 @@ class SparseSoftmaxCrossEntropy(_Endpoint):
     """Adds the loss of `losses.SparseCategoricalCrossentropy` and returns the softmax."""
 
     _loss = losses.SparseCategoricalCrossentropy
-    _activation = staticmethod(nn.softmax)
+    _activation = staticmethod(activations.softmax)

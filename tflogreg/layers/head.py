@@ -4,13 +4,14 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tflogreg import families
 from tflogreg.families import arguments, predictions
 from tflogreg.families import labels as label_kinds
-from tflogreg.kernels import portable
-from tflogreg.kernels.base import widened
+from tflogreg.families.arrays import Array
+from tflogreg.kernels import activations
+from tflogreg.kernels.backend import xp
+from tflogreg.kernels.dtypes import widened
 
 
 class InDefaultPrecision(keras.regularizers.Regularizer):
@@ -19,8 +20,8 @@ class InDefaultPrecision(keras.regularizers.Regularizer):
     def __init__(self, regularizer: keras.regularizers.Regularizer) -> None:
         self.regularizer = regularizer
 
-    def __call__(self, weights: tf.Tensor) -> tf.Tensor:
-        return tf.cast(self.regularizer(weights), keras.config.floatx())
+    def __call__(self, weights: Array) -> Array:
+        return xp.astype(self.regularizer(weights), keras.config.floatx())
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -33,7 +34,7 @@ class LinearHead(keras.layers.Dense):
         **kwargs: those of `keras.layers.Dense`, but for `units` and `activation`.
 
     >>> head = LinearHead(families.OneVsOne(families.Logit(), 4))
-    >>> head(tf.ones((2, 5))).shape
+    >>> head(keras.ops.ones((2, 5))).shape
     TensorShape([2, 6])
     """
 
@@ -86,7 +87,7 @@ class _FromScores(keras.layers.Layer):
 class Probabilities(_FromScores):
     """A family's scores in, one probability a class out (a label, if multi-label).
 
-    >>> Probabilities(families.TwoClass(families.Probit()))(tf.zeros((1, 1))).numpy()
+    >>> Probabilities(families.TwoClass(families.Probit()))(keras.ops.zeros((1, 1))).numpy()
     array([[0.5, 0.5]], dtype=float32)
     """
 
@@ -95,9 +96,9 @@ class Probabilities(_FromScores):
         if not family.has_probabilities:
             family.probabilities(np.zeros((1, family.num_scores)))  # Raises, with its own reason.
 
-    def call(self, scores: tf.Tensor) -> tf.Tensor:
+    def call(self, scores: Array) -> Array:
         scores = widened(scores)
-        with portable.for_family(self.family, scores.dtype):
+        with activations.exportable(self.family, scores):
             return predictions.probabilities(self.family, scores)
 
 
@@ -105,7 +106,7 @@ class Probabilities(_FromScores):
 class Votes(_FromScores):
     """One-vs-one scores in, each class's votes out, plus a confidence within ±0.2 to break ties.
 
-    >>> Votes(families.OneVsOne(families.Logit(), 3))(tf.ones((1, 3))).numpy().round()
+    >>> Votes(families.OneVsOne(families.Logit(), 3))(keras.ops.ones((1, 3))).numpy().round()
     array([[-0.,  1.,  2.]], dtype=float32)
     """
 
@@ -119,7 +120,7 @@ class Votes(_FromScores):
             )
         super().__init__(family, **kwargs)
 
-    def call(self, scores: tf.Tensor) -> tf.Tensor:
+    def call(self, scores: Array) -> Array:
         scores = widened(scores)
-        with portable.for_family(self.family, scores.dtype):
+        with activations.exportable(self.family, scores):
             return self.family.decision_values(scores)

@@ -7,6 +7,8 @@ from typing import Any
 
 import keras
 
+from tflogreg import mirroring
+from tflogreg.kernels import backend
 from tflogreg.kernels.reduction import Reduction
 from tflogreg.losses.binary import (
     BinaryCrossentropy,
@@ -36,14 +38,14 @@ from tflogreg.losses.margins import (
     hinge,
     squared_hinge,
 )
-from tflogreg.losses.v1 import (
-    hinge_loss,
-    log_loss,
-    sigmoid_cross_entropy,
-    softmax_cross_entropy,
-    sparse_softmax_cross_entropy,
-)
-from tflogreg.nn import mirroring
+
+_VERSION_1 = [
+    "hinge_loss",
+    "log_loss",
+    "sigmoid_cross_entropy",
+    "softmax_cross_entropy",
+    "sparse_softmax_cross_entropy",
+]
 
 __all__ = [
     "BinaryCrossentropy",
@@ -65,16 +67,21 @@ __all__ = [
     "categorical_hinge",
     "get",
     "hinge",
-    "hinge_loss",
     "kl_divergence",
-    "log_loss",
-    "sigmoid_cross_entropy",
-    "softmax_cross_entropy",
     "sparse_categorical_crossentropy",
     "sparse_categorical_focal_crossentropy",
-    "sparse_softmax_cross_entropy",
     "squared_hinge",
 ]
+if backend.NAME == "tensorflow":
+    from tflogreg.losses.v1 import (  # noqa: F401
+        hinge_loss,
+        log_loss,
+        sigmoid_cross_entropy,
+        softmax_cross_entropy,
+        sparse_softmax_cross_entropy,
+    )
+
+    __all__ += _VERSION_1
 __all__ += mirroring.passed_names(keras.losses, __all__)
 
 
@@ -88,6 +95,8 @@ def get(identifier: Any) -> Any:
 
 
 def __getattr__(name: str) -> Any:
+    if name in _VERSION_1:
+        backend.require_tensorflow(f"`losses.{name}`, which mirrors TensorFlow 1,")
     return mirroring.passed_through(keras.losses, __name__, name)
 
 

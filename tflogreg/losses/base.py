@@ -5,31 +5,33 @@ from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from tflogreg.kernels import internals, shapes
+from tflogreg.families.arrays import Array
+from tflogreg.kernels import conversion, internals, shapes
 from tflogreg.kernels import reduction as reductions
+from tflogreg.kernels.backend import xp
 from tflogreg.kernels.reduction import Divisor, Losses
-from tflogreg.losses import ragged
-from tflogreg.nn import conversion
+from tflogreg.losses import subclasses
 
 
 class Call(NamedTuple):
     """The tensors of one call. The predictions are as they came, with what Keras cached on them."""
 
-    y_true: tf.Tensor
-    y_pred: tf.Tensor
-    dtype: tf.DType
+    y_true: Array
+    y_pred: Array
+    dtype: str
     """The dtype of the result."""
-    weights: tf.Tensor | None = None
-    mask: tf.Tensor | None = None
+    weights: Array = None
+    mask: Array = None
     divisor: Divisor | None = None
+    is_final: bool = True
+    """Whether the losses go straight to the reduction, and not through a subclass's `call`."""
 
-    def widened(self, x: tf.Tensor) -> tf.Tensor:
+    def widened(self, x: Array) -> Array:
         """`x` in a dtype that is computed at the result's precision, and in float32 at least."""
-        if self.dtype == tf.float64:
-            return tf.cast(x, tf.float64)
-        return x if x.dtype.is_floating and x.dtype != tf.float64 else tf.cast(x, tf.float32)
+        if self.dtype == "float64":
+            return xp.astype(x, xp.float64)
+        return x if xp.is_floating(x) and x.dtype != xp.float64 else xp.astype(x, xp.float32)
 
 
 class Loss(keras.losses.Loss):
@@ -51,43 +53,36 @@ class Loss(keras.losses.Loss):
         self._has_own_dtype = dtype is not None
 
     def _losses(self, call: Call) -> Losses:
+        """The losses before any weight, which each class defines."""
         raise NotImplementedError
 
     @conversion.entry_point
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        if type(self).call is not Loss.call:  # A user's subclass has losses of its own.
-            return super().__call__(y_true, y_pred, sample_weight)
         divisor = reductions.KERAS[self.reduction]
-        result = self.reduced(y_true, y_pred, sample_weight, divisor, tf.as_dtype(self.dtype))
+        result = self.reduced(y_true, y_pred, sample_weight, divisor, self.dtype)
         if divisor not in (None, Divisor.ONE):
             result = reductions.per_replica(result)
-        return tf.cast(result, self.dtype)
+        return xp.astype(result, self.dtype)
 
-    @conversion.entry_point
     def reduced(
-        self, y_true: Any, y_pred: Any, weights: Any, divisor: Divisor | None, dtype: tf.DType
+        self, y_true: Any, y_pred: Any, weights: Any, divisor: Divisor | None, dtype: str
     ) -> Any:
         """The loss of this replica's batch alone, in float32 or float64."""
-        if ragged.is_ragged(y_true, y_pred):
-            dense = functools.partial(self.reduced, dtype=dtype)
-            y_true, y_pred = ragged.prepare(y_true, y_pred, self.axis, self._has_class_axis)
-            return ragged.reduce(dense, y_true, y_pred, weights, divisor)
-        call = _call(y_true, y_pred, dtype, weights)._replace(divisor=divisor)
-        result = reductions.reduce(self._losses(call), divisor, call.weights, call.mask)
-        if divisor is None:
-            # Keras gives a column of losses for a column of weights.
-            for x in (call.mask, call.weights):
-                if x is not None and None not in (x.shape.rank, result.shape.rank):
-                    result, _ = shapes.same_rank(result, x)
-        return result
+        is_subclass = type(self).call is not Loss.call
+        if conversion.is_ragged(y_true) or conversion.is_ragged(y_pred):
+            return self._ragged(self.reduced, y_true, y_pred, weights, divisor, dtype)
+        call = _call(y_true, y_pred, dtype, weights, divisor, convert=not is_subclass)
+        losses = subclasses.losses_of(self, call) if is_subclass else self._losses(call)
+        result = reductions.reduce(losses, divisor, call.weights, call.mask)
+        return result if divisor else _shaped_as_in_keras(result, call)
 
-    def weighed(self, y_true: Any, y_pred: Any, weights: Any, dtype: tf.DType) -> tuple[Any, Any]:
+    def weighed(self, y_true: Any, y_pred: Any, weights: Any, dtype: str) -> tuple[Any, Any]:
         """The weighted losses of a dense batch, and the weights that their mean divides by."""
-        call = _call(y_true, y_pred, dtype, weights)._replace(divisor=Divisor.WEIGHTS)
+        call = _call(y_true, y_pred, dtype, weights, Divisor.WEIGHTS)
         losses = self._losses(call)
         weights, _ = reductions.weights_of(losses, call.weights, call.mask)
         values = reductions.reduce(losses, None, call.weights, call.mask)
-        weights = tf.ones_like(values) if weights is None else weights
+        weights = xp.zeros_like(values) + 1.0 if weights is None else weights
         return values, weights if losses.shares is None else weights * losses.shares
 
     @conversion.entry_point
@@ -95,16 +90,32 @@ class Loss(keras.losses.Loss):
         """The loss of each sample, in the dtype of the predictions."""
         if isinstance(y_pred, keras.KerasTensor):
             return _SampleLosses(self)(y_true, y_pred)
-        if ragged.is_ragged(y_true, y_pred):
-            return tf.cast(self.reduced(y_true, y_pred, None, None, y_pred.dtype), y_pred.dtype)
+        if conversion.is_ragged(y_true) or conversion.is_ragged(y_pred):
+            dtype = y_pred.dtype.name
+            return xp.astype(
+                self._ragged(self._unweighted, y_true, y_pred, None, None, dtype), dtype
+            )
         y_pred = conversion.as_tensor(y_pred, "y_pred")
-        dtype = y_pred.dtype if y_pred.dtype.is_floating else tf.as_dtype(keras.config.floatx())
+        dtype = keras.backend.standardize_dtype(y_pred.dtype if xp.is_floating(y_pred) else None)
         call = _call(y_true, y_pred, dtype)
+        if caller := subclasses.caller_of(self):
+            return caller.sample_losses(self._losses, call)
         losses = self._losses(call)
-        values = tf.cast(reductions.reduce(losses, None, mask=call.mask), dtype)
+        values = xp.astype(reductions.reduce(losses, None, mask=call.mask), dtype)
         if losses.kept is not None:
             internals.set_mask(values, losses.kept)
         return values
+
+    def _unweighted(self, y_true: Array, y_pred: Array, *_: Any, dtype: str) -> Array:
+        return Loss.call(self, y_true, y_pred)
+
+    def _ragged(self, dense: Any, y_true: Any, y_pred: Any, *how: Any) -> Any:
+        from tflogreg.losses import ragged  # It needs TensorFlow.
+
+        weights, divisor, dtype = how
+        y_true, y_pred = ragged.prepare(y_true, y_pred, self.axis, self._has_class_axis)
+        dense = functools.partial(dense, dtype=dtype)
+        return ragged.reduce(dense, y_true, y_pred, weights, divisor)
 
     def get_config(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in self._options}
@@ -113,11 +124,40 @@ class Loss(keras.losses.Loss):
         return {**super().get_config(), **{name: _plain(x) for name, x in options.items()}}
 
 
+def _call(
+    y_true: Any,
+    y_pred: Any,
+    dtype: str,
+    weights: Any = None,
+    divisor: Divisor | None = None,
+    convert: bool = True,
+) -> Call:
+    """A subclass may take structures of tensors, so it does its own conversion."""
+    mask, hint = internals.mask_of(y_pred), xp.float64 if dtype == "float64" else None
+    if weights is not None:
+        weights = conversion.as_tensor(weights, "sample_weight", hint)
+    if convert:
+        y_true = conversion.as_tensor(y_true, "y_true", hint)
+        y_pred = conversion.as_tensor(y_pred, "y_pred", hint)
+    return Call(y_true, y_pred, dtype, weights, mask, divisor)
+
+
+def _shaped_as_in_keras(losses: Array, call: Call) -> Array:
+    """Keras gives a column of losses for a column of weights, and drops an axis that they lack."""
+    for x in (call.mask, call.weights):
+        if x is None or shapes.rank(x) is None or shapes.rank(losses) is None:
+            continue
+        if shapes.rank(x) > shapes.rank(losses) or shapes.of(losses)[-1:] == (1,):  # type: ignore[index]
+            losses, _ = shapes.same_rank(losses, x)
+    return losses
+
+
 def _plain(option: Any) -> Any:
     """An option as JSON holds it."""
     if isinstance(option, dict):
         return {str(key): float(value) for key, value in option.items()}
-    return np.asarray(option).tolist()
+    is_tensor = conversion.is_tensor(option)
+    return np.asarray(keras.ops.convert_to_numpy(option) if is_tensor else option).tolist()
 
 
 @keras.saving.register_keras_serializable("tflogreg", "SampleLosses")
@@ -128,19 +168,8 @@ class _SampleLosses(keras.layers.Layer):
         super().__init__(**{**kwargs, "autocast": False})
         self.loss = keras.losses.get(loss)
 
-    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+    def call(self, y_true: Array, y_pred: Array) -> Array:
         return self.loss.call(y_true, y_pred)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "loss": keras.losses.serialize(self.loss)}
-
-
-def _call(y_true: Any, y_pred: Any, dtype: tf.DType, weights: Any = None) -> Call:
-    mask = internals.mask_of(y_pred)
-    hint = tf.float64 if dtype == tf.float64 else None
-    if isinstance(y_true, tf.SparseTensor):
-        y_true = tf.sparse.to_dense(y_true)
-    if weights is not None:
-        weights = conversion.as_tensor(weights, "sample_weight", hint)
-    y_true = conversion.as_tensor(y_true, "y_true", hint)
-    return Call(y_true, conversion.as_tensor(y_pred, "y_pred", hint), dtype, weights, mask)

@@ -1,19 +1,66 @@
 """The Keras cross-entropies with one prediction for each binary label."""
 
-from typing import Any
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import keras
-import tensorflow as tf
 
 from tflogreg import families
-from tflogreg.kernels import checks, shapes
-from tflogreg.kernels.binary import SoftBinary
+from tflogreg.families import Terms, clipped, namespace
+from tflogreg.families import labels as label_rules
+from tflogreg.families.arrays import Array
+from tflogreg.kernels import checks, conversion, shapes
+from tflogreg.kernels.backend import xp
+from tflogreg.kernels.base import Kernel, Operands, Rule
+from tflogreg.kernels.dtypes import widened
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
 from tflogreg.losses import options, probabilities
 from tflogreg.losses.base import Call
 from tflogreg.losses.elementwise import ElementwiseLoss
-from tflogreg.nn import conversion
+
+
+@dataclass(frozen=True)
+class SoftBinary(Kernel):
+    """A binary loss of labels that may be soft, with an optional `smoothing` and `pos_weight`."""
+
+    loss: families.BinaryLoss = families.Logit()  # noqa: RUF009
+    reduces: bool = False
+    """Whether the losses will be summed, after which the caller can't mask a placeholder label."""
+    epsilon: float | None = None
+    """If given, the scores are probabilities, which are kept this far from 0 and 1."""
+
+    per_row: ClassVar[bool] = False
+
+    def terms(self, scores: Array, operands: Operands, order: int) -> Terms:
+        labels = namespace(scores).astype(operands.labels, scores.dtype)
+        if operands.smoothing is not None:
+            labels = labels * (1.0 - operands.smoothing) + 0.5 * operands.smoothing
+        positive = labels if operands.pos_weight is None else labels * operands.pos_weight
+
+        def of_logits(logits: Array) -> Terms:
+            return self.loss.terms(positive, 1.0 - labels, logits, order)
+
+        if self.epsilon is None:
+            return of_logits(scores)
+        return clipped.of_log_odds(of_logits, scores, self.epsilon)
+
+    def rules(self, scores: Array, labels: Array) -> Iterator[Rule]:
+        if self.epsilon is not None:
+            test = functools.partial(probabilities.may_be_probabilities, scores)
+            yield Rule(test, probabilities.NOT_PROBABILITIES, about_scores=True)
+        if not self.reduces:
+            finite = namespace(labels).isfinite
+            yield Rule(lambda: finite(widened(labels)), "Labels must be finite.", gives_nan=True)
+            return
+        yield Rule(
+            lambda: label_rules.near_unit_interval(widened(labels)),
+            "Binary labels must be between 0 and 1, or at most 0.5 outside. Divide a mask of 0 and "
+            "255 by 255. For labels of -1 and +1 use `nn.logistic_loss`. To skip a label, name it "
+            "as `ignore_class` or give it weight 0.",
+        )
 
 
 class _OfLogits(ElementwiseLoss):
@@ -28,7 +75,8 @@ class _OfLogits(ElementwiseLoss):
     def _each(self, call: Call) -> Losses:
         scores, epsilon = probabilities.scores_of(call.y_pred, self.from_logits, softmax_axis=None)
         labels, scores = shapes.same_rank(call.y_true, call.widened(scores))
-        kernel = SoftBinary(self._binary_loss(), call.divisor is not None, epsilon)
+        reduces = call.is_final and call.divisor is not None
+        kernel = SoftBinary(self._binary_loss(), reduces, epsilon)
         smoothing = conversion.smoothing_or_none(self.label_smoothing)
         each = evaluate(kernel, labels, scores, smoothing=smoothing, pos_weight=self.pos_weight)
         if self.ignore_class is None:
@@ -119,11 +167,11 @@ class BinaryFocalCrossentropy(_OfLogits):
         if not self.apply_class_balancing or self._is_alpha_constant():
             return each
         # An `alpha` for each label, or one that changes, can't be compiled into the kernel.
-        xp, dtype = families.namespace(each.values), each.values.dtype
-        labels = tf.reshape(tf.cast(call.y_true, dtype), shapes.of(each.values))
-        labels += xp.astype(self.label_smoothing, dtype) * (0.5 - labels)
+        dtype = each.values.dtype
+        labels = xp.reshape(xp.astype(call.y_true, dtype), xp.shape(each.values))
+        labels = labels + xp.astype(self.label_smoothing, dtype) * (0.5 - labels)
         weights = families.Focal.balance(xp.astype(self.alpha, dtype), labels, 1.0 - labels)
-        return each._replace(values=tf.math.multiply_no_nan(each.values, weights))
+        return each._replace(values=xp.multiply_no_nan(each.values, weights))
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -135,7 +183,7 @@ def binary_crossentropy(
     label_smoothing: Any = 0.0,
     axis: Any = -1,
     pos_weight: Any = None,
-) -> tf.Tensor:
+) -> Array:
     """The loss of each sample under `BinaryCrossentropy`."""
     loss = BinaryCrossentropy(from_logits, label_smoothing, axis, pos_weight=pos_weight)
     return loss.call(y_true, y_pred)
@@ -152,7 +200,7 @@ def binary_focal_crossentropy(
     from_logits: bool = False,
     label_smoothing: Any = 0.0,
     axis: Any = -1,
-) -> tf.Tensor:
+) -> Array:
     """The loss of each sample under `BinaryFocalCrossentropy`."""
     loss = BinaryFocalCrossentropy(
         apply_class_balancing, alpha, gamma, from_logits, label_smoothing, axis

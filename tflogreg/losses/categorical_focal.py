@@ -1,19 +1,55 @@
 """The Keras focal losses of one distribution over the classes."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import keras
-import tensorflow as tf
 
-from tflogreg.families import namespace
-from tflogreg.kernels.base import compute_dtype
-from tflogreg.kernels.categorical import DenseFocal, SparseFocal
+from tflogreg.families import Terms, focal, namespace, softmax
+from tflogreg.families.arrays import Array
+from tflogreg.kernels import conversion
+from tflogreg.kernels.backend import xp
+from tflogreg.kernels.base import Operands
+from tflogreg.kernels.dtypes import compute_dtype
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
 from tflogreg.losses import options
 from tflogreg.losses.base import Call
-from tflogreg.losses.categorical import CategoricalLoss
-from tflogreg.nn import conversion
+from tflogreg.losses.categorical import CategoricalLoss, OfClasses
+
+
+@dataclass(frozen=True)
+class DenseFocal(OfClasses):
+    """The focal loss of labels with one column a class, which `pos_weight` multiplies."""
+
+    gamma: float = 2.0
+
+    def terms(self, scores: Array, operands: Operands, order: int) -> Terms:
+        labels = self.columns(scores, operands)
+        if operands.pos_weight is not None:
+            labels = labels * operands.pos_weight
+        if self.epsilon is not None:
+            return focal.probability_terms(labels, scores, self.gamma, self.epsilon)
+        log_p = softmax.log_softmax(scores)
+        value, by_log_p, _ = focal.log_probability_terms(labels, log_p, self.gamma)
+        return Terms(value, softmax.log_softmax_gradient(log_p, by_log_p))
+
+
+@dataclass(frozen=True)
+class SparseFocal(OfClasses):
+    """The focal loss of class indices."""
+
+    gamma: float = 2.0
+
+    sparse: ClassVar[bool] = True
+
+    def terms(self, scores: Array, operands: Operands, order: int) -> Terms:
+        if self.epsilon is not None:
+            labels = self.columns(scores, operands)
+            return focal.probability_terms(labels, scores, self.gamma, self.epsilon)
+        cross_entropy, gradient, _ = softmax.index_terms(self.indices(scores, operands), scores, 1)
+        value, slope = focal.of_cross_entropy(cross_entropy, self.gamma)
+        return Terms(value, gradient * namespace(scores).as_column(slope))
 
 
 class _Focal(CategoricalLoss):
@@ -27,14 +63,14 @@ class _Focal(CategoricalLoss):
         self.from_logits = from_logits
         self.axis = axis
 
-    def _alpha(self, scores: tf.Tensor) -> tf.Tensor:
+    def _alpha(self, scores: Array) -> Array:
         """One number, or a vector with one for each class."""
         dtype = compute_dtype(scores.dtype)
-        alpha = namespace(scores).astype(self.alpha, dtype)
-        if alpha.shape.num_elements() == 1:
-            return tf.reshape(alpha, [])
+        alpha = xp.astype(self.alpha, dtype)
+        if all(length == 1 for length in alpha.shape):
+            return xp.reshape(alpha, ())
         # Keras broadcasts `alpha`, so one for classes on another axis has axes of length 1.
-        return options.by_class("alpha", tf.squeeze(alpha), scores, dtype)
+        return options.by_class("alpha", keras.ops.squeeze(alpha), scores, dtype)
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -95,8 +131,8 @@ class SparseCategoricalFocalCrossentropy(_Focal):
         labels, scores, epsilon = self._sparse(call)
         losses = evaluate(SparseFocal(epsilon, self.gamma), labels, scores)
         alpha = self._alpha(scores)
-        alpha = options.of_labels(alpha, labels) if alpha.shape.rank else alpha
-        values = tf.math.multiply_no_nan(losses.values, alpha)
+        alpha = options.of_labels(alpha, labels) if alpha.ndim else alpha
+        values = xp.multiply_no_nan(losses.values, alpha)
         return self._ignoring(labels, losses._replace(values=values))
 
 
@@ -110,7 +146,7 @@ def categorical_focal_crossentropy(
     from_logits: bool = False,
     label_smoothing: Any = 0.0,
     axis: int = -1,
-) -> tf.Tensor:
+) -> Array:
     """The loss of each sample under `CategoricalFocalCrossentropy`."""
     loss = CategoricalFocalCrossentropy(alpha, gamma, from_logits, label_smoothing, axis)
     return loss.call(y_true, y_pred)
@@ -126,7 +162,7 @@ def sparse_categorical_focal_crossentropy(
     from_logits: bool = False,
     ignore_class: int | None = None,
     axis: int = -1,
-) -> tf.Tensor:
+) -> Array:
     """The loss of each sample under `SparseCategoricalFocalCrossentropy`."""
     loss = SparseCategoricalFocalCrossentropy(alpha, gamma, from_logits, ignore_class, axis)
     return loss.call(y_true, y_pred)

@@ -1,16 +1,46 @@
 """The Keras loss of any family."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 
 from tflogreg import families
-from tflogreg.families import arguments
-from tflogreg.kernels import checks, columns
-from tflogreg.kernels.categorical import FamilyKernel
+from tflogreg.families import Terms, arguments
+from tflogreg.families import labels as label_rules
+from tflogreg.families.arrays import Array
+from tflogreg.kernels import checks, columns, shapes
+from tflogreg.kernels.base import Kernel, Operands, Rule
+from tflogreg.kernels.dtypes import widened
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
 from tflogreg.losses.base import Call, Loss
+
+
+@dataclass(frozen=True)
+class FamilyKernel(Kernel):
+    """Any family's loss, for labels of one of `families.labels.KINDS`, with the scores' rank."""
+
+    family: families.Family
+    kind: str
+
+    def terms(self, scores: Array, operands: Operands, order: int) -> Terms:
+        # A user's family may rely on the number of scores, which a shared trace leaves open.
+        scores = shapes.with_width(scores, self.family.num_scores)
+        return self.family.terms(self._decoded(scores, operands.labels)[0], scores, order)
+
+    def rules(self, scores: Array, labels: Array) -> Iterator[Rule]:
+        expected = label_rules.describe(self.family, self.kind)
+        message = f"With `labels={self.kind!r}` the labels must be {expected}."
+        yield Rule(lambda: self._decoded(scores, labels)[1], message)
+
+    def matched(self, labels: Array, scores: Array) -> Array:
+        return shapes.same_rows(labels, scores)
+
+    def _decoded(self, scores: Array, labels: Array) -> tuple[Array, Array]:
+        labels = shapes.with_width(labels, label_rules.width(self.family, self.kind))
+        return label_rules.decode(self.family, self.kind, labels, widened(scores).dtype)
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -44,7 +74,7 @@ class FamilyLoss(Loss):
         if scores.shape[-1] not in (None, self.family.num_scores):
             raise checks.InvalidArgument(
                 f"{self.family} takes {self.family.num_scores} scores a row. "
-                f"Received: `y_pred` of shape {scores.shape}"
+                f"Received: `y_pred` of shape {shapes.of(scores)}"
             )
         labels = columns.as_columns(self.family, self.labels, call.y_true, scores)
         return evaluate(FamilyKernel(self.family, self.labels), labels, scores)

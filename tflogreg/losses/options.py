@@ -5,12 +5,14 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
 
 from tflogreg.families import labels as label_rules
-from tflogreg.families import namespace
-from tflogreg.kernels import checks
+from tflogreg.families.arrays import Array
+from tflogreg.kernels import checks, conversion, shapes
+from tflogreg.kernels.backend import graphs, xp
+from tflogreg.kernels.dtypes import widened
 
 
 def finite_number(name: str, value: Any) -> float:
@@ -25,35 +27,44 @@ def finite_number(name: str, value: Any) -> float:
 
 
 def check_weights(name: str, weights: Any) -> None:
-    """Refuses weights that are negative or not finite. Those in a graph can't be seen yet."""
-    if weights is None or tf.is_symbolic_tensor(weights):
+    """Refuses weights that are negative or not finite. Those being traced can't be seen yet."""
+    if weights is None:
         return
-    values = np.asarray(list(weights.values()) if isinstance(weights, Mapping) else weights, float)
-    if not (np.isfinite(values) & (values >= 0)).all():
+    if conversion.is_tensor(weights):
+        values = widened(xp.as_tensor(weights))
+        is_wrong = xp.is_known_to_fail(xp.isfinite(values) & (values >= 0))
+    else:
+        values = np.array(
+            list(weights.values()) if isinstance(weights, Mapping) else weights, float
+        )
+        is_wrong = not (np.isfinite(values) & (values >= 0)).all()
+    if is_wrong:
         raise ValueError(f"`{name}` must be finite and not negative. Received: {weights}")
 
 
-def by_class(name: str, weights: Any, scores: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+def by_class(name: str, weights: Any, scores: Array, dtype: Any) -> Array:
     """One weight a class, from a sequence, or from a mapping in which a class left out has 1."""
-    xp, count = namespace(scores), scores.shape[-1]
+    count, width = scores.shape[-1], xp.width(scores)
     message = f"`{name}` must have one number for each of the {count or 'predicted'} classes."
     if isinstance(weights, Mapping):
         classes = [int(label) for label in weights]  # A saved config has strings as keys.
         if not all(0 <= label < (count or math.inf) for label in classes):
             raise checks.InvalidArgument(f"{message} Received: the classes {classes}")
-        values = xp.astype(np.array(list(weights.values()), float), dtype)
-        ones = tf.ones([xp.width(scores)], dtype)
-        return tf.tensor_scatter_nd_update(ones, np.array(classes, int).reshape(-1, 1), values)
+        listed = np.ones(count or max(classes, default=0) + 1)
+        listed[classes] = list(weights.values())
+        vector = xp.astype(listed, dtype)
+        if count is None:
+            vector = keras.ops.pad(vector, [[0, width - len(listed)]], constant_values=1.0)
+        return vector
     vector = xp.astype(weights, dtype)
-    if not vector.shape.is_compatible_with([count]):
-        raise checks.InvalidArgument(f"{message} Received: shape {vector.shape}")
+    if not shapes.may_equal(shapes.of(vector), (count,)):
+        raise checks.InvalidArgument(f"{message} Received: shape {shapes.of(vector)}")
     if count is not None:
         return vector
-    fits = tf.equal(tf.size(vector), xp.width(scores))
-    return checks.guard(vector, fits, message, tf.shape(vector))
+    return graphs.guard(vector, xp.equal(xp.width(vector), width), message, xp.shape(vector))
 
 
-def of_labels(weights: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+def of_labels(weights: Array, labels: Array) -> Array:
     """Each label's entry of `weights`. An invalid label gets 1, so that it isn't skipped."""
-    indices, valid = label_rules.class_indices(labels, tf.size(weights))
-    return tf.where(valid, tf.gather(weights, indices), tf.ones((), weights.dtype))
+    indices, valid = label_rules.class_indices(labels, xp.width(weights))
+    return xp.where(valid, xp.take(weights, indices), 1.0)

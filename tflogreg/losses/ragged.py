@@ -5,23 +5,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from tflogreg.kernels import checks, reduction, shapes
+from tflogreg.kernels import checks, reduction
 from tflogreg.kernels.reduction import Divisor
-
-
-def is_ragged(y_true: Any, y_pred: Any) -> bool:
-    """Whether this is a ragged batch."""
-    true, predicted = isinstance(y_true, tf.RaggedTensor), isinstance(y_pred, tf.RaggedTensor)
-    if true != predicted:
-        raise checks.InvalidArgument(
-            "`y_true` and `y_pred` must both be ragged, or neither. "
-            f"Received: {type(y_true).__name__} and {type(y_pred).__name__}"
-        )
-    return true
+from tflogreg.kernels.tensorflow import graphs
 
 
 def prepare(y_true: Any, y_pred: Any, axis: Any, has_class_axis: bool) -> tuple[Any, Any]:
     """Both tensors, with a dense axis where they had a ragged one of classes."""
+    if isinstance(y_true, tf.RaggedTensor) != isinstance(y_pred, tf.RaggedTensor):
+        raise checks.InvalidArgument(
+            "`y_true` and `y_pred` must both be ragged, or neither. "
+            f"Received: {type(y_true).__name__} and {type(y_pred).__name__}"
+        )
     if axis not in (-1, y_pred.shape.rank - 1):
         raise checks.InvalidArgument(f"Ragged batches need `axis=-1`. Received: axis={axis}")
     if has_class_axis and y_pred.ragged_rank == y_pred.shape.rank - 1:
@@ -54,7 +49,7 @@ def reduce(dense: Callable, y_true: Any, y_pred: Any, weights: Any, divisor: Div
 def _values(y_true: tf.RaggedTensor, y_pred: tf.RaggedTensor, passed: Any) -> tuple[Any, Any]:
     """The values of `y_true`, and `passed`, once the two tensors' rows are found to match."""
     message = "The rows of ragged labels, predictions and weights must have the same lengths."
-    same = shapes.equal(*(tf.cast(x.row_splits, tf.int32) for x in (y_true, y_pred)))
+    same = graphs.equal(*(tf.cast(x.row_splits, tf.int32) for x in (y_true, y_pred)))
     return y_true.values, _guarded(passed, same, message, y_true, y_pred)
 
 
@@ -82,4 +77,4 @@ def _with_dense_last_axis(x: tf.RaggedTensor) -> Any:
 
 def _guarded(x: Any, condition: tf.Tensor, message: str, *received: tf.RaggedTensor) -> Any:
     lengths = [r.row_lengths() for r in received]
-    return tf.ragged.map_flat_values(checks.guard, x, condition, message, *lengths)
+    return tf.ragged.map_flat_values(graphs.guard, x, condition, message, *lengths)

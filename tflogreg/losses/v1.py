@@ -3,19 +3,22 @@
 They take `loss_collection` so that calls keep working, but add nothing to a graph collection.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-from tflogreg.families import Hinge, Terms
-from tflogreg.kernels import checks, reduction, shapes
-from tflogreg.kernels.binary import HardBinary, LogLoss, SoftBinary
-from tflogreg.kernels.categorical import DenseSoftmax, SparseSoftmax
+from tflogreg.families import Hinge, Terms, clipped, namespace
+from tflogreg.kernels import checks, conversion, reduction, shapes
+from tflogreg.kernels.base import Operands, Rule
+from tflogreg.kernels.conversion import smoothing_or_none
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses, Reduction
-from tflogreg.nn import conversion
-from tflogreg.nn.conversion import smoothing_or_none
+from tflogreg.kernels.tensorflow import graphs
+from tflogreg.losses.binary import SoftBinary
+from tflogreg.losses.categorical import DenseSoftmax, SparseSoftmax
+from tflogreg.losses.margins import HardBinary
 
 
 def _reduced(
@@ -38,7 +41,7 @@ def _with_rank_of(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         return values
     if weights.shape.rank is None or values.shape.rank is None:
         fits = tf.equal(tf.rank(weights), 0) | tf.equal(tf.rank(weights), tf.rank(values))
-        return checks.guard(values, fits, message, tf.shape(weights), tf.shape(values))
+        return graphs.guard(values, fits, message, tf.shape(weights), tf.shape(values))
     if weights.shape.rank != values.shape.rank:
         raise checks.InvalidArgument(f"{message} Received: {weights.shape} and {values.shape}")
     return values
@@ -109,7 +112,7 @@ class _FlatAtKink(Hinge):
     """TensorFlow 1's hinge has no slope where the margin is just met. Keras's has."""
 
     def of_shortfall(self, shortfall: tf.Tensor, order: int) -> Terms:
-        slope = tf.cast(shortfall > 0.0, shortfall.dtype)
+        slope = namespace(shortfall).astype(shortfall > 0.0, shortfall.dtype)
         return super().of_shortfall(shortfall, order)._replace(gradient=slope)
 
 
@@ -135,6 +138,20 @@ def hinge_loss(
     return _reduced(losses, weights, scope, reduction, losses.values.dtype)
 
 
+@dataclass(frozen=True)
+class _LogLoss(SoftBinary):
+    """TensorFlow 1's loss of probabilities, which adds `epsilon` to them."""
+
+    def terms(self, scores: tf.Tensor, operands: Operands, order: int) -> Terms:
+        labels = namespace(scores).astype(operands.labels, scores.dtype)
+        return clipped.log_loss_terms(labels, scores, self.epsilon or 0.0)
+
+    def rules(self, scores: tf.Tensor, labels: tf.Tensor) -> Iterator[Rule]:
+        message = "`predictions` must be from 0 to 1. For logits use `sigmoid_cross_entropy`."
+        for rule in super().rules(scores, labels):
+            yield rule._replace(message=message) if rule.about_scores else rule
+
+
 @conversion.entry_point
 def log_loss(
     labels: Any,
@@ -154,6 +171,6 @@ def log_loss(
     """
     p = conversion.as_tensor(predictions, "predictions")
     p = p if p.dtype.is_floating else tf.cast(p, tf.float32)
-    kernel = LogLoss(reduces=reduction != Reduction.NONE, epsilon=float(epsilon))
+    kernel = _LogLoss(reduces=reduction != Reduction.NONE, epsilon=float(epsilon))
     losses = evaluate(kernel, conversion.as_labels(labels, p), p)
     return _reduced(losses, weights, scope, reduction, losses.values.dtype)

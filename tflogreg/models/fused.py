@@ -6,10 +6,9 @@ import keras
 import tensorflow as tf
 
 from tflogreg.families import arguments
-from tflogreg.kernels import blocks, internals, reduction
+from tflogreg.kernels import blocks, conversion, internals, reduction
 from tflogreg.models import fused_accuracy, fused_head
 from tflogreg.models.signature import Signature
-from tflogreg.nn import conversion
 from tflogreg.nn.fused import evaluate_head, softcap_or_none
 
 

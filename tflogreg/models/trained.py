@@ -9,7 +9,7 @@ import numpy as np
 from tflogreg import families
 from tflogreg.families import arguments
 from tflogreg.families.options import logistic_family
-from tflogreg.kernels.base import widened
+from tflogreg.kernels.dtypes import widened
 from tflogreg.layers import batches, tensors
 from tflogreg.layers.head import LinearHead, Probabilities
 from tflogreg.models.factories import compile_for_head

@@ -3,11 +3,17 @@
 Every other name is `tf.nn`'s own.
 """
 
+# ruff: noqa: E402
+
 from typing import Any
+
+from tflogreg.kernels import backend
+
+backend.require_tensorflow("`tflogreg.nn`, which mirrors `tf.nn`,")
 
 import tensorflow as tf
 
-from tflogreg.nn import mirroring
+from tflogreg import mirroring
 from tflogreg.nn.activations import log_softmax, sigmoid, softmax
 from tflogreg.nn.fused import linear_softmax_cross_entropy
 from tflogreg.nn.information import cross_entropy, entropy, kl_divergence

@@ -1,21 +1,11 @@
 """Sigmoid, softmax and log-softmax, with gradients that stay exact where the output saturates."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
-from tflogreg.kernels import activations, shapes
-from tflogreg.kernels.base import widened
-from tflogreg.nn import conversion
-
-
-class Origin(NamedTuple):
-    """The logits behind probabilities, and the softmax's axis (`None` for a sigmoid)."""
-
-    logits: tf.Tensor
-    axis: Any
+from tflogreg.kernels import activations, conversion
 
 
 @conversion.entry_point
@@ -28,12 +18,7 @@ def sigmoid(x: Any, name: str | None = None) -> tf.Tensor:
     if isinstance(x, tf.RaggedTensor):
         return x.with_flat_values(sigmoid(x.flat_values, name))
     x = conversion.as_floats(x, "x")
-    result = shapes.like(
-        activations.sigmoid(tf.reshape(widened(x), shapes.for_elementwise(x.shape))), x
-    )
-    result = tf.identity(tf.cast(result, x.dtype), name)
-    result._tflogreg_origin = Origin(x, None)
-    return result
+    return activations.sigmoid(x, lambda result: _named(result, x, name))
 
 
 @conversion.entry_point
@@ -47,9 +32,8 @@ def softmax(logits: Any, axis: int | None = None, name: str | None = None) -> tf
         padded = softmax(logits.to_tensor(-math.inf), axis, name)
         return tf.RaggedTensor.from_tensor(padded, logits.nested_row_lengths())
     logits = conversion.as_floats(logits)
-    result = _along(axis, activations.softmax, logits, name)
-    result._tflogreg_origin = Origin(logits, -1 if axis is None else axis)
-    return result
+    axis = -1 if axis is None else axis
+    return activations.softmax(logits, axis, lambda result: _named(result, logits, name))
 
 
 @conversion.entry_point
@@ -59,12 +43,11 @@ def log_softmax(logits: Any, axis: int | None = None, name: str | None = None) -
     >>> log_softmax([20.0, 0.0]).numpy()
     array([-2.061153...e-09, -2.000000...e+01], dtype=float32)
     """
-    return _along(axis, activations.log_softmax, conversion.as_floats(logits), name)
+    logits = conversion.as_floats(logits)
+    return _named(activations.log_softmax(logits, -1 if axis is None else axis), logits, name)
 
 
-def _along(axis: int | None, function: Callable, logits: tf.Tensor, name: str | None) -> tf.Tensor:
-    moved = widened(shapes.move_to_last(logits, -1 if axis is None else axis))
-    result = shapes.like(function(shapes.as_rows(moved)), moved)
-    result = tf.identity(tf.cast(shapes.move_to_last(result, axis, undo=True), logits.dtype), name)
-    result.set_shape(logits.shape)
+def _named(result: tf.Tensor, like: tf.Tensor, name: str | None) -> tf.Tensor:
+    result = tf.identity(result, name) if name else result
+    result.set_shape(like.shape)
     return result

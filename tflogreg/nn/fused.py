@@ -8,13 +8,12 @@ import tensorflow as tf
 
 from tflogreg.families import arguments, namespace
 from tflogreg.families import labels as label_rules
-from tflogreg.kernels import checks, internals, linear, shapes
+from tflogreg.kernels import checks, conversion, internals, linear, shapes
 from tflogreg.kernels import reduction as reductions
-from tflogreg.kernels.base import compute_dtype
 from tflogreg.kernels.blocks import Plan, Tensors
-from tflogreg.kernels.categorical import index_message
+from tflogreg.kernels.dtypes import compute_dtype
 from tflogreg.kernels.reduction import Divisor
-from tflogreg.nn import conversion
+from tflogreg.losses.categorical import index_message
 
 _REDUCTIONS = {name: reductions.KERAS[name] for name in ("mean", "sum", "none")}
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tflogreg.kernels import reduction, shapes
-from tflogreg.kernels.base import compute_dtype
-from tflogreg.kernels.divergence import ProbabilityDivergence
+from tflogreg.kernels import checks, conversion, reduction, shapes
+from tflogreg.kernels.dtypes import compute_dtype
 from tflogreg.kernels.evaluate import evaluate
-from tflogreg.nn import conversion
+from tflogreg.kernels.tensorflow import graphs
+from tflogreg.losses.divergence import ProbabilityDivergence
 
 
 @conversion.entry_point
@@ -48,6 +48,10 @@ def _compare(p: Any, q: Any, axis: int, is_cross_entropy: bool) -> tf.Tensor:
     precise = compute_dtype(dtype)
     p = shapes.move_to_last(tf.cast(conversion.as_tensor(p, "p", precise), precise), axis)
     q = shapes.move_to_last(tf.cast(conversion.as_tensor(q, "q", precise), precise), axis)
-    q = shapes.same_width(p, q, "`p` and `q` must have the same number of outcomes.")
+    message = "`p` and `q` must have the same number of outcomes."
+    if p.shape[-1] is None or q.shape[-1] is None:
+        q = graphs.matched(p, q, slice(-1, None), slice(-1, None), message)
+    elif p.shape[-1] != q.shape[-1]:
+        raise checks.InvalidArgument(f"{message} Received: {p.shape} and {q.shape}")
     kernel = ProbabilityDivergence(("p", "q"), "For logits, apply `softmax`.", is_cross_entropy)
-    return tf.cast(reduction.reduce(evaluate(kernel, *shapes.broadcast(p, q)), None), dtype)
+    return tf.cast(reduction.reduce(evaluate(kernel, *graphs.broadcast(p, q)), None), dtype)

@@ -5,12 +5,13 @@ from typing import Any
 import tensorflow as tf
 
 from tflogreg.families import Logit
-from tflogreg.kernels import checks, reduction, shapes
+from tflogreg.kernels import checks, conversion, reduction, shapes
 from tflogreg.kernels.base import Kernel
-from tflogreg.kernels.binary import HardBinary, SoftBinary
-from tflogreg.kernels.categorical import DenseSoftmax, SparseSoftmax
 from tflogreg.kernels.evaluate import evaluate
-from tflogreg.nn import conversion
+from tflogreg.kernels.tensorflow import graphs
+from tflogreg.losses.binary import SoftBinary
+from tflogreg.losses.categorical import DenseSoftmax, SparseSoftmax
+from tflogreg.losses.margins import HardBinary
 
 
 def _unreduced(
@@ -21,7 +22,7 @@ def _unreduced(
         values = reduction.reduce(losses, None)
     else:
         # `reduce` would also hold the gradient back, with two more passes over all the losses.
-        values = checks.after(checks.require(losses.checks), losses.values)
+        values = graphs.after(checks.require(losses.checks), losses.values)
     if values.dtype != logits.dtype:
         values = tf.cast(values, logits.dtype)
     return tf.identity(values, name) if name else values
@@ -57,8 +58,8 @@ def weighted_cross_entropy_with_logits(
     labels = conversion.as_labels(labels, logits)
     pos_weight = conversion.as_labels(pos_weight, logits, "pos_weight")
     if pos_weight.shape.rank != 0:
-        logits, pos_weight = shapes.broadcast(shapes.matched(labels, logits), pos_weight)
-        labels, _ = shapes.broadcast(labels, logits)
+        logits, pos_weight = graphs.broadcast(shapes.matched(labels, logits), pos_weight)
+        labels, _ = graphs.broadcast(labels, logits)
     return _unreduced(SoftBinary(), labels, logits, name, pos_weight)
 
 

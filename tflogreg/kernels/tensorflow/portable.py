@@ -6,50 +6,28 @@ A graph can't tell whether it will be exported, so the graphs that predict alway
 """
 
 import contextlib
-import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tflogreg.families import Family, Probit
-from tflogreg.kernels import arrays
-from tflogreg.kernels.internals import inside_xla
-
-# erfc is 0 in float64 beyond this.
-_ERFC_END = 28.0
-# This argument of erfc is the middle of the interval on which its polynomial is fitted.
-_ERFC_MIDDLE = 3.75
-
-
-def _polynomial(coefficients: Sequence[float], x: tf.Tensor) -> tf.Tensor:
-    """The polynomial with these coefficients, lowest power first."""
-    return tf.math.polyval([tf.constant(c, x.dtype) for c in reversed(coefficients)], x)
+from tflogreg.kernels.backend.arrays import polynomial
+from tflogreg.kernels.backend.tensorflow import Arrays, using
+from tflogreg.kernels.internals import inside_xla, is_watched
 
 
 def _series(coefficients: Sequence[float], x: tf.Tensor) -> tf.Tensor:
     """The power series with these coefficients, of which float32 needs only the first half."""
     count = len(coefficients) if x.dtype == tf.float64 else len(coefficients) // 2
-    return _polynomial(coefficients[:count], x)
+    return polynomial(coefficients[:count][::-1], x)
 
 
-@functools.cache
-def _erfc_coefficients() -> list[float]:
-    """The series of the smooth `(1 + 2x) exp(x²) erfc(x)` in `(x - middle) / (x + middle)`."""
-    from scipy import special
-
-    def scaled(t: np.ndarray) -> np.ndarray:
-        x = _ERFC_MIDDLE * (1.0 + t) / (1.0 - t)
-        return (1.0 + 2.0 * x) * special.erfcx(x)
-
-    polynomial = np.polynomial.Chebyshev.interpolate(scaled, 21)
-    return polynomial.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist()
-
-
-class PortableArrays(arrays.TensorFlowArrays):
+class PortableArrays(Arrays):
     """The namespace of graphs that may be exported."""
+
+    overwrite, erfc = Arrays.put, Arrays.erfc_by_series
 
     @classmethod
     def log(cls, x: tf.Tensor) -> tf.Tensor:
@@ -89,15 +67,6 @@ class PortableArrays(arrays.TensorFlowArrays):
         return tf.where(is_small, small * series, tf.exp(x) - 1.0)
 
     @classmethod
-    def erfc(cls, x: tf.Tensor) -> tf.Tensor:
-        a = cls.abs(x)
-        a = cls.where(a > _ERFC_END, _ERFC_END, a)
-        t = (a - _ERFC_MIDDLE) / (a + _ERFC_MIDDLE)
-        scaled = _polynomial(_erfc_coefficients(), t)
-        tail = tf.exp(-(a * a)) * (scaled / (1.0 + 2.0 * a))
-        return tf.where(x < 0.0, 2.0 - tail, tail)
-
-    @classmethod
     def atan(cls, x: tf.Tensor) -> tf.Tensor:
         x = cls.where(x > 1e18, 1e18, cls.where(x < -1e18, -1e18, x))
         for _ in range(3):  # Each step halves the angle.
@@ -129,4 +98,15 @@ def for_family(family: Family, dtype: tf.DType) -> contextlib.AbstractContextMan
         return contextlib.nullcontext()
     # Probit would lose two digits in its tails without float64, so it does without TFLite.
     needs_float64 = dtype == tf.float64 or isinstance(family.link, Probit)
-    return arrays.using(PortableArrays if needs_float64 else _Float32Arrays)
+    return using(PortableArrays if needs_float64 else _Float32Arrays)
+
+
+def may_be_exported(scores: tf.Tensor) -> bool:
+    """Whether these scores belong to a graph that isn't compiled and isn't training."""
+    return not (tf.executing_eagerly() or inside_xla() or is_watched(scores))
+
+
+def apply(formula: Callable, scores: tf.Tensor) -> tf.Tensor:
+    """`formula(scores)`, in operations that can be exported."""
+    with using(PortableArrays):
+        return formula(scores)

@@ -1,0 +1,1 @@
+"""What only TensorFlow needs: when to compile, unknown shapes, and exportable graphs."""

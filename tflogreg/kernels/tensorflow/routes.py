@@ -1,0 +1,241 @@
+"""The ways to run a function of rows in TensorFlow, and the choice among them.
+
+XLA fuses a formula into a few passes over memory. But it compiles anew for every shape, which takes
+as long as hundreds of calls, and it keeps each result for good. So only large inputs are compiled,
+and only in shapes that don't vary. The shapes alone decide, so a call always gives the same bits.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tflogreg.kernels import internals
+
+LARGE = 2**17
+"""A graph's fixed shape of this many scores is compiled. An eager call of fewer uses NumPy."""
+
+BLOCK = 2**18
+"""The scores in one compiled block on a CPU, whose cache then holds the intermediate results."""
+
+_GPU_BLOCK = 2**24
+
+type _Specs = tuple[tuple[tf.DType, tuple[int | None, ...]] | None, ...]
+
+
+def route(scores: tf.Tensor, per_row: bool) -> Callable:
+    """The way to run a function of each row of a matrix, or of each entry of a tensor."""
+    if tf.executing_eagerly():
+        # An eager caller may vary the width as freely as the rows. Entries have no width.
+        return _eager_rows if per_row else _eager_entries
+    if per_row and scores.shape[-1] is None:
+        return plain
+    if internals.inside_xla():
+        return compiled
+    if (size := scores.shape.num_elements()) is None:
+        return _any_rows if per_row else _any_entries
+    return compiled if size >= LARGE and xla_works() else plain
+
+
+def plain(function: Callable, static: Hashable, *tensors: Any) -> Any:
+    """Plain operations. Eager calls of all shapes share one graph of them."""
+    if tf.executing_eagerly():
+        return _call(function, static, tensors, keep_width=False)
+    return function(static, *tensors)
+
+
+def compiled(function: Callable, static: Hashable, *tensors: Any) -> Any:
+    """Compiled for exactly these shapes."""
+    return _call(function, static, tensors, keep_width=True, jit_compile=True)
+
+
+def _eager_rows(function: Callable, static: Hashable, *tensors: Any) -> Any:
+    return (_in_numpy if _suits_numpy(tensors) else plain)(function, static, *tensors)
+
+
+def _eager_entries(function: Callable, static: Hashable, *tensors: Any) -> Any:
+    if not tf.executing_eagerly() or tensors[0].shape.num_elements() < _block_size():
+        return _eager_rows(function, static, *tensors)
+    return plain(_apply, (_any_entries, function, static), *tensors)
+
+
+def _suits_numpy(tensors: tuple) -> bool:
+    """Whether the work is so small that TensorFlow would take longer to start it."""
+    return (
+        tf.executing_eagerly()
+        and not internals.is_recording()
+        and 0 < tensors[0].shape.num_elements() < LARGE
+        and "CPU" in tensors[0].device
+        and tf.bfloat16 not in (x.dtype for x in tensors if x is not None)
+    )
+
+
+@np.errstate(all="ignore")
+def _in_numpy(function: Callable, static: Hashable, *tensors: Any) -> Any:
+    def as_tensors(x: Any) -> Any:
+        if isinstance(x, tuple):
+            return tuple(map(as_tensors, x))
+        return x if x is None else tf.constant(x)
+
+    return as_tensors(function(static, *(x if x is None else np.asarray(x) for x in tensors)))
+
+
+def _any_rows(function: Callable, static: Hashable, *tensors: Any) -> Any:
+    """For a number of rows that is known only at run time."""
+    rows = -(-_block_size() // (16 * tensors[0].shape[1])) * 16  # This keeps the slices aligned.
+    return _by_size(function, static, tensors, lambda *x: _in_blocks(function, static, x, rows))
+
+
+def _any_entries(function: Callable, static: Hashable, *tensors: Any) -> Any:
+    """For a number of entries that is known only at run time."""
+
+    def in_blocks(*tensors: Any) -> Any:
+        vectors = _map_rows(lambda x: tf.reshape(x, [-1]), tensors)
+        results = _in_blocks(function, static, vectors, _block_size())
+        return _map_rows(lambda x: tf.reshape(x, tf.shape(tensors[0])), results)
+
+    return _by_size(function, static, tensors, in_blocks)
+
+
+def _by_size(function: Callable, static: Hashable, tensors: tuple, in_blocks: Callable) -> Any:
+    if not xla_works():
+        return function(static, *tensors)
+    tensors = _local(tensors)
+    is_large = tf.size(tensors[0], tf.int64) >= _block_size()
+    result = tf.cond(is_large, lambda: in_blocks(*tensors), lambda: function(static, *tensors))
+    if not tf.is_tensor(result):  # These are the losses, which get their derivatives elsewhere.
+        return result
+    # TensorFlow's higher derivatives fail on a branch with a loop, so they take plain operations.
+    floats = [i for i, x in enumerate(tensors) if x is not None and x.dtype.is_floating]
+
+    def backward(upstream: tf.Tensor) -> list[Any]:
+        return vjp(functools.partial(function, static), tensors, floats, upstream)
+
+    return tf.custom_gradient(lambda *_: (result, backward))(*(tensors[i] for i in floats))
+
+
+def vjp(function: Callable, tensors: Sequence, by: Sequence[int], upstream: tf.Tensor) -> list[Any]:
+    """The gradients of `Σ upstream · function(*tensors)` by the tensors at the positions `by`."""
+    tensors = _local(tensors)
+    found = tf.gradients(function(*tensors), [tensors[i] for i in by], upstream)
+    return [x if x is None else tf.convert_to_tensor(x) for x in found]
+
+
+def _local(tensors: Sequence) -> tuple:
+    """The tensors in the current graph. A branch or `tf.gradients` can't reach a forward pass's."""
+    return tuple(x if x is None else tf.identity(x) for x in tensors)
+
+
+def _in_blocks(function: Callable, static: Hashable, tensors: tuple, rows: int) -> Any:
+    """Compiled for one number of rows, up to which the last block is padded."""
+    count = tf.shape(tensors[0], tf.int64)[0]
+    full_blocks = tf.maximum(count - 1, 0) // rows
+
+    def filled(x: tf.Tensor) -> tf.Tensor:
+        missing = tf.maximum(rows - tf.shape(x, tf.int64)[0], 0)
+        padded = tf.pad(x, missing * tf.constant([[0, 1], [0, 0]][: x.ndim], tf.int64))
+        return tf.ensure_shape(padded, [None, *x.shape[1:]])
+
+    def block(x: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+        begin = start * tf.constant([1, 0][: x.ndim], tf.int64)
+        return tf.slice(x, begin, tf.constant([rows, *x.shape[1:]], tf.int64))
+
+    def add_block(index: tf.Tensor, stacks: list) -> tuple[tf.Tensor, list]:
+        results = compiled(function, static, *_map_rows(lambda x: block(x, index * rows), whole))
+        return index + 1, _written(stacks, index, results)
+
+    # This pads nothing. But if XLA ever compiles this graph, it needs a block's rows to exist.
+    whole = _map_rows(filled, tensors)
+    last = _map_rows(lambda x: block(filled(x[full_blocks * rows :]), 0), tensors)
+    last = compiled(function, static, *last)
+    size = tf.cast(full_blocks + 1, tf.int32)
+    stacks = [
+        tf.TensorArray(x.dtype, size, element_shape=[rows, *x.shape[1:]]) for x in _leaves(last)
+    ]
+    start = tf.zeros((), tf.int64), _written(stacks, full_blocks, last)
+    done = iter(tf.while_loop(lambda index, _: index < full_blocks, add_block, start)[1])
+    return _map_rows(lambda x: tf.reshape(next(done).stack(), [-1, *x.shape[1:]])[:count], last)
+
+
+def _written(stacks: list[tf.TensorArray], index: tf.Tensor, results: Any) -> list[tf.TensorArray]:
+    pairs = zip(stacks, _leaves(results), strict=True)
+    return [stack.write(tf.cast(index, tf.int32), x) for stack, x in pairs]
+
+
+def _leaves(structure: Any) -> list[tf.Tensor]:
+    return [x for x in tf.nest.flatten(structure) if x is not None]
+
+
+def _map_rows(function: Callable, structure: Any) -> Any:
+    """`function` of each tensor that has rows. Scalars and `None` are left as they are."""
+    return tf.nest.map_structure(lambda x: x if x is None or not x.ndim else function(x), structure)
+
+
+def _block_size() -> int:
+    return BLOCK if has_only_cpus() else _GPU_BLOCK
+
+
+def traced(function: Callable, run: Callable, static: Hashable, *tensors: Any) -> Any:
+    """`function(run, static, *tensors)`, which in a graph goes through a graph of its own.
+
+    In a graph, `tf.custom_gradient` puts its closure in a global registry for good. So it must run
+    only inside our own functions, which are traced once, or it would keep a user's model alive.
+    """
+    if tf.executing_eagerly():
+        return function(run, static, *tensors)
+    # The trace serves many shapes. This reshape gives the gradient back what is known of its own.
+    tensors = tf.reshape(tensors[0], tf.shape(tensors[0])), *tensors[1:]
+    return _call(_apply, (function, run, static), tensors, run in (compiled, _any_rows))
+
+
+def _apply(call: tuple, *tensors: Any) -> Any:
+    return call[0](*call[1:], *tensors)
+
+
+def _call(
+    function: Callable,
+    static: Hashable,
+    tensors: tuple,
+    keep_width: bool,
+    jit_compile: bool = False,
+) -> Any:
+    graph = _traced(function, static, _specs(tensors, keep_width), jit_compile)
+    return graph(*(x for x in tensors if x is not None))
+
+
+def _specs(tensors: tuple, keep_width: bool) -> _Specs:
+    def shape(x: tf.Tensor) -> tuple[int | None, ...]:
+        return (None, x.shape[1]) if keep_width and x.ndim == 2 else (None,) * x.ndim
+
+    return tuple(None if x is None else (x.dtype, shape(x)) for x in tensors)
+
+
+@functools.cache
+def _traced(function: Callable, static: Hashable, specs: _Specs, jit_compile: bool) -> Any:
+    def flat(*given: tf.Tensor) -> Any:
+        tensors = iter(given)
+        return function(static, *(spec and next(tensors) for spec in specs))
+
+    # The trace outlives the graph, the tape and the replica that first ask for it.
+    with tf.init_scope():
+        graph = tf.function(flat, autograph=False, jit_compile=jit_compile or None)
+        return graph.get_concrete_function(*(tf.TensorSpec(s[1], s[0]) for s in specs if s))
+
+
+@functools.cache
+def has_only_cpus() -> bool:
+    """Whether a graph is sure to run on a CPU. Its operations have no device while it is traced."""
+    return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+
+
+@functools.cache
+def xla_works() -> bool:
+    """Whether the default device can compile. The GPU of a Mac, for one, can't."""
+    try:
+        with tf.init_scope():
+            tf.function(lambda x: tf.exp(x), autograph=False, jit_compile=True)(tf.zeros(()))
+    except tf.errors.OpError, RuntimeError:
+        return False
+    return True
