@@ -2,7 +2,8 @@
 
 python -m benchmarks.fused [CASE ...]
 
-Each side of each case runs in a fresh process.
+Each side of each case runs in a fresh process, after one tiny step that loads the code it needs.
+Set TF_ENABLE_ONEDNN_OPTS to 0 or 1 to choose the products that `Dense` uses.
 """
 
 import statistics
@@ -30,14 +31,17 @@ WIDE = Case(rows=6144, features=384, classes=50_257)
 CASES = {
     "plain": Case(),
     "plain-wide": WIDE,
+    "narrow": Case(rows=4096, features=192, classes=50_257),
+    "few-classes": Case(rows=50_000, features=64, classes=2000),
+    "few-rows": Case(rows=200),
     "half-ignored": Case(ignored=0.5),
     "half-ignored-wide": WIDE._replace(ignored=0.5),
     "bfloat16": Case(policy="mixed_bfloat16"),
     "bfloat16-wide": WIDE._replace(policy="mixed_bfloat16"),
     "eager": Case("eager"),
     "xla": Case("xla"),
-    "fit": Case("fit"),
-    "evaluate": Case("evaluate"),
+    "fit": Case("fit", rows=4096),
+    "evaluate": Case("evaluate", rows=4096),
     "tenfold": Case(rows=81_920, has_peer=False),
 }
 
@@ -74,6 +78,7 @@ def function_step(case, side, x, y):
 
 def keras_step(case, side, x, y):
     import keras
+    import tensorflow as tf
 
     from tflogreg import models
 
@@ -85,17 +90,26 @@ def keras_step(case, side, x, y):
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile("sgd", loss, metrics=["accuracy"])
     model(x[:1])
-    return lambda: getattr(model, case.interface)(x, y, batch_size=len(y), verbose=0)
+    # With arrays, the times of such short calls come out near 0.01 s times a power of 2.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    batch = tf.data.Dataset.from_tensors((x, y)).with_options(options)
+    return lambda: getattr(model, case.interface)(batch, verbose=0)
 
 
-def measure(case, side):
-    """The first call's seconds, the median of the later ones, and the most memory added by any."""
+def prepared_step(case, side):
     random = np.random.default_rng(0)
     x = random.standard_normal((case.rows, case.features), np.float32)
     y = random.integers(case.classes, size=case.rows)
     y[random.random(case.rows) < case.ignored] = IGNORED
     make_step = keras_step if case.interface in ("fit", "evaluate") else function_step
-    step, times = make_step(case, side, x, y), []
+    return make_step(case, side, x, y)
+
+
+def measure(case, side):
+    """The first call's seconds, the median of the later ones, and the most memory added by any."""
+    prepared_step(case._replace(rows=1024, features=8, classes=1000), side)()
+    step, times = prepared_step(case, side), []
     memory = added_memory(lambda: times.extend(timed(step)[0] for _ in range(4)))
     return times[0], statistics.median(times[1:]), memory
 

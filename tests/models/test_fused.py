@@ -118,6 +118,7 @@ def adaptable(is_tied):
 
 
 @pytest.mark.filterwarnings("ignore:.*quantiz")  # Keras lists the layers that it skips.
+@pytest.mark.filterwarnings("ignore:__array__ implementation")  # Keras 3.15 causes this.
 @pytest.mark.parametrize("is_tied", [False, True])
 @pytest.mark.parametrize(
     ("mode", "rounding", "lora"), [("int8", 0.02, False), ("int4", 0.3, True), (None, 1e-5, True)]
@@ -173,6 +174,16 @@ def test_tied_scores_predict_the_first_class():
     model = models.FusedSoftmaxClassifier(keras.layers.Identity(), 4)
     model.compile("sgd", metrics=["accuracy"])
     assert model.test_on_batch(np.zeros((4, 2)), np.array([0, 1, 2, 3]))[1] == 0.25
+
+
+def test_the_accuracy_over_many_classes_counts_rows_of_weight_0():
+    model = models.FusedSoftmaxClassifier(keras.layers.Identity(), 1000)
+    model.compile("sgd", metrics=["accuracy"])
+    x = np.random.default_rng(0).standard_normal((300, 16), "float32")
+    y, weights = np.argmax(model(x), -1), np.arange(300) % 2
+    x[0], y[0] = np.nan, 1000
+    assert_close(model.train_on_batch(x, y, weights)[1], 299 / 300)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
 def test_a_tied_model_loads_tied_and_exports_for_tokens_of_any_length(tmp_path):

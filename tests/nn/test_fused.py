@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from tests.harness import MODES, NAN, assert_close, assert_refused, main_modes, with_gradients
 from tflogreg import nn
-from tflogreg.kernels import blocks
 from tflogreg.kernels.tensorflow import routes
+from tflogreg.nn.fused import block, sizes
 
 # The step between each dtype's numbers next to 1.
 EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
@@ -15,7 +15,7 @@ EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "_MAX_ROWS", 4)
+    monkeypatch.setattr(sizes, "_MAX_ROWS", 4)
 
 
 def problem(leading, dtype="float32"):
@@ -72,8 +72,9 @@ def test_matches_dense_and_tf_nn(mode, leading, options):
     assert_close(MODES[mode](ours)(*args), expected, rtol=1e-7, atol=1e-12)
 
 
-@pytest.mark.parametrize("persistent", [False, True])
-def test_a_graph_differentiated_after_tracing(persistent):
+@pytest.mark.parametrize(("persistent", "large"), [(False, 1000), (True, 1000), (True, 1)])
+def test_a_graph_differentiated_after_tracing(persistent, large, monkeypatch):
+    monkeypatch.setattr(routes, "LARGE", large)
     args = problem((9,))
     with tf.GradientTape(persistent) as tape:
         tape.watch(args[1:])
@@ -106,16 +107,22 @@ def test_z_loss(reduction, cap):
     assert_close(*(with_gradients(f, (1, 2, 3))(*args) for f in (ours, expected)), rtol=1e-9)
 
 
+@pytest.mark.parametrize("device_type", ["CPU", "GPU"])
 @pytest.mark.parametrize(
     ("dtype", "weight"), [("bfloat16", 1), ("float16", 1e-9), ("float16", 1e6)]
 )
-def test_half_precision_features_make_the_products_half_precision(dtype, weight):
+def test_half_precision_features_give_half_precision_scores(
+    dtype, weight, device_type, monkeypatch
+):
+    monkeypatch.setattr(sizes, "device_type_of", lambda _: device_type)
     labels, features, kernel, *_ = problem((400,))
     half = tf.cast(features, dtype)
     ours = with_gradients(nn.linear_softmax_cross_entropy, (1, 2))
     loss, by_features, by_kernel = ours(labels, half, kernel, None, weight)
     assert (loss.dtype, by_features.dtype, by_kernel.dtype) == (tf.float32, dtype, tf.float32)
-    logits = tf.cast(half @ tf.cast(kernel, dtype), tf.float32)
+    product_dtype = tf.float32 if device_type == "CPU" else dtype
+    product = tf.cast(half, product_dtype) @ tf.cast(tf.cast(kernel, dtype), product_dtype)
+    logits = tf.cast(tf.cast(product, dtype), tf.float32)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
     assert_close(loss, weight * tf.reduce_mean(losses))
     slopes = tf.nn.softmax(logits) - tf.one_hot(labels, 7)
@@ -127,7 +134,8 @@ def test_half_precision_features_make_the_products_half_precision(dtype, weight)
 
 
 @pytest.mark.parametrize("dtype", EPSILONS)
-def test_half_precision_blocks_are_summed_in_float32(dtype):
+def test_half_precision_blocks_are_summed_in_float32(dtype, monkeypatch):
+    monkeypatch.setattr(sizes, "device_type_of", lambda _: "GPU")
     # Every slope is ±1/2, so each block's product is exact on any processor. Only the sum over the
     # 257 blocks needs more digits than half precision has.
     rows, value = 4 * 257, 1 + 2.0**-7
@@ -139,24 +147,50 @@ def test_half_precision_blocks_are_summed_in_float32(dtype):
 
 
 def test_compiled_blocks_of_many_classes(monkeypatch):
-    monkeypatch.setattr(blocks, "_MAX_ROWS", 16)
+    monkeypatch.setattr(sizes, "_MAX_ROWS", 16)
     random = np.random.default_rng(0)
-    floats = (tf.constant(random.standard_normal(s)) for s in ((50, 5), (5, 1000), (1000,)))
+    floats = (tf.constant(random.standard_normal(s)) for s in ((50, 5), (5, 3000), (3000,)))
     args = tf.constant(random.integers(4, size=50)), *floats, None
     ours, theirs = (partial(f, ignore_class=0) for f in (nn.linear_softmax_cross_entropy, unfused))
     assert_close(*(with_gradients(f, (1, 2, 3))(*args) for f in (ours, theirs)), 1e-7, 1e-12)
 
 
+def test_an_accelerator_gets_larger_blocks_within_its_budget(monkeypatch):
+    monkeypatch.undo()
+    classes = [10, 1000, 50_257, 256_000, 10**7, None]
+    assert [sizes.most_rows("CPU", n, 4) for n in classes] == [16384, 2048, 256, 256, 256, 256]
+    assert [sizes.most_rows("GPU", n, 4) for n in classes] == [16384, 16384, 2048, 512, 256, 256]
+    assert sizes.most_rows("GPU", 50_257, 8) == 1024
+
+
+def test_the_device_is_the_one_that_a_graph_asks_for():
+    for name in ("CPU", "GPU"):
+        with tf.Graph().as_default(), tf.device(f"/{name}:0"):
+            assert sizes.device_type_of(tf.ones(2)) == name
+
+
+@pytest.mark.parametrize("most", [256, 4096])
+def test_grids_hold_the_rows_and_varying_rows_share_few(most):
+    counts, padded = [0, 1, *range(31, 16385, 97), 16384], set()
+    for rows in counts:
+        blocks, size = map(int, sizes.grid(tf.constant(rows), most, padded=False))
+        assert size <= most and 0 <= blocks * size - rows <= blocks
+        blocks, size = map(int, sizes.grid(tf.constant(rows), most, padded=True))
+        assert size <= most and rows <= blocks * size <= max(2 * rows, 32)
+        padded.add((blocks, size))
+    assert len(padded) <= 10
+
+
 @pytest.fixture
 def multiplied(monkeypatch):
     """Counts the rows that get logits, and those that get gradients, as the graph runs."""
-    counts, softmax = tf.Variable([0, 0]), blocks._softmax
+    counts, results = tf.Variable([0, 0]), block.results
 
-    def counting(static, scores, *rest):
-        counts.assign_add(tf.shape(scores)[0] * [1, int(static[1])])
-        return softmax(static, scores, *rest)
+    def counting(plan, wanted, tensors):
+        counts.assign_add(tf.size(tensors.labels) * [1, int(bool(wanted))])
+        return results(plan, wanted, tensors)
 
-    monkeypatch.setattr(blocks, "_softmax", counting)
+    monkeypatch.setattr(block, "results", counting)
     routes._traced.cache_clear()
     yield counts
     routes._traced.cache_clear()
@@ -166,6 +200,7 @@ def test_rows_that_do_not_count_and_gradients_that_nobody_wants_cost_nothing(mul
     labels, features, kernel, bias, weights = problem((20,))
     features._keras_mask = tf.range(20) < 15
     counted = int(np.sum((labels != 2) & (weights != 0) & features._keras_mask))
+    counted += -counted % 4  # The last block is filled up.
     function = partial(nn.linear_softmax_cross_entropy, ignore_class=2)
     function(labels, features, kernel, bias, weights)
     assert multiplied.numpy().tolist() == [counted, 0]

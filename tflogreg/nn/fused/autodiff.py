@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tflogreg.kernels import backend, blocks, internals
-from tflogreg.kernels.blocks import Plan, Tensors
+from tflogreg.kernels import backend, internals
 from tflogreg.kernels.tensorflow import routes
+from tflogreg.nn.fused import sizes
+from tflogreg.nn.fused.block import Plan, Tensors
+from tflogreg.nn.fused.sweep import sweep
 
 _LINEAR = ("features", "kernel", "bias")
 
@@ -25,16 +27,32 @@ class _Request(NamedTuple):
 
 def loss(plan: Plan, tensors: Tensors, summed: bool) -> tuple[tf.Tensor, tf.Tensor]:
     """The rows' weighted losses or their sum, and the predicted classes if the plan asks."""
-    route = routes.compiled if internals.inside_xla() else routes.plain
     watched = tuple(name for name in _LINEAR if internals.is_watched(getattr(tensors, name)))
-    request = _Request(plan._replace(route=route), summed, watched)
-    return backend.traced(_attached, route, request, *tensors)
+    request = _Request(_scheduled(plan, tensors), summed, watched)
+    return backend.traced(_attached, routes.plain, request, *tensors)
+
+
+def _scheduled(plan: Plan, tensors: Tensors) -> Plan:
+    """The plan, with how its sweeps run. That depends on the shapes and the device alone."""
+    rows, device_type = tensors.features.shape[0], sizes.device_type_of(tensors.included)
+    is_large = plan.classes is not None and (rows is None or rows * plan.classes >= routes.LARGE)
+    compiled = is_large and routes.xla_works()
+    # A graph with fixed shapes is built to be run many times, but eager calls vary.
+    rows_vary = tf.executing_eagerly() or (rows is None and not internals.inside_xla())
+    return plan._replace(
+        most_rows=sizes.most_rows(device_type, plan.classes, tensors.weights.dtype.size),
+        half_products=device_type != "CPU",
+        compiled=compiled,
+        padded=compiled and rows_vary,
+    )
 
 
 def _attached(_: Callable, request: _Request, *given: Any) -> tuple[tf.Tensor, tf.Tensor]:
     (plan, summed, watched), tensors = request, Tensors(*given)
     first = _sweep(plan, watched if summed else (), tensors)
     plan = plan._replace(predict=False)
+    # A persistent tape differentiates all that the backward pass holds, which mustn't be the loop.
+    first_losses = tf.stop_gradient(first["losses"])
 
     def by_linear(names: tuple[str, ...], upstream: tf.Tensor) -> list[tf.Tensor]:
         if summed:
@@ -50,7 +68,7 @@ def _attached(_: Callable, request: _Request, *given: Any) -> tuple[tf.Tensor, t
     def by_weights(upstream: tf.Tensor) -> list[tf.Tensor]:
         # The slope by a weight of 0 is that row's loss, which the first sweep didn't compute.
         rest = _sweep(plan, (), tensors._replace(included=~tensors.included))["losses"]
-        losses = tf.stop_gradient(first["losses"] + rest)
+        losses = tf.stop_gradient(first_losses + rest)
         return [tf.math.multiply_no_nan(_final(losses, given[:3]), upstream)]
 
     value = tf.math.multiply_no_nan(first["losses"], tensors.weights)
@@ -76,11 +94,12 @@ def _also(
 
 
 def _attach(value: tf.Tensor, inputs: Sequence[tf.Tensor], backward: Callable) -> tf.Tensor:
+    """`value`, whose gradients by `inputs` are `backward(upstream)`."""
     return backend.attach(value, lambda u, *_: backward(u), inputs, range(len(inputs)))
 
 
 def _sweep(plan: Plan, wanted: tuple[str, ...], tensors: Tensors) -> dict[str, tf.Tensor]:
-    return backend.constant(routes.plain, blocks.sweep, (plan, wanted), *tensors)
+    return backend.constant(routes.plain, sweep, (plan, wanted), *tensors)
 
 
 def _final(slope: tf.Tensor, inputs: Sequence[tf.Tensor]) -> tf.Tensor:

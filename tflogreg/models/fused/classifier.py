@@ -3,13 +3,10 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from tflogreg.families import arguments
-from tflogreg.kernels import blocks, conversion, internals, reduction
-from tflogreg.models import fused_accuracy, fused_head
-from tflogreg.models.signature import Signature
-from tflogreg.nn.fused import evaluate_head, softcap_or_none
+from tflogreg.kernels import backend, conversion, internals
+from tflogreg.models.fused import accuracy, head
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -34,7 +31,7 @@ class FusedSoftmaxClassifier(keras.Model):
     >>> embedding = keras.layers.Embedding(50, 8)
     >>> model = FusedSoftmaxClassifier(embedding, num_classes=50, tie_to=embedding)
     >>> model.compile("adam", metrics=["accuracy"])
-    >>> tokens = tf.reshape(tf.range(50), (10, 5))
+    >>> tokens = keras.ops.reshape(keras.ops.arange(50), (10, 5))
     >>> history = model.fit(tokens[:, :-1], tokens[:, 1:], verbose=0)
     >>> model.predict(tokens, verbose=0).shape
     (10, 5, 50)
@@ -53,6 +50,10 @@ class FusedSoftmaxClassifier(keras.Model):
         logit_softcap: float | None = None,
         **kwargs: Any,
     ) -> None:
+        backend.require_tensorflow("`FusedSoftmaxClassifier`")
+        from tflogreg.models.fused.signature import Signature
+        from tflogreg.nn.fused.function import softcap_or_none
+
         # Under mixed precision Keras would round token numbers that come as floats.
         super().__init__(**{**kwargs, "autocast": False})
         conversion.smoothing_or_none(label_smoothing)
@@ -60,8 +61,8 @@ class FusedSoftmaxClassifier(keras.Model):
         units = arguments.whole_number("num_classes", num_classes, 2)
         # The embedding is found by its place, which survives saving and keeps it one layer's own.
         self._tied_place = None if tie_to is None else _place_of(tie_to, backbone, units)
-        head = keras.layers.Dense if tie_to is None else fused_head.TiedHead
-        self.head = head(units, use_bias=use_bias, dtype=self.dtype_policy)
+        layer = keras.layers.Dense if tie_to is None else head.TiedHead
+        self.head = layer(units, use_bias=use_bias, dtype=self.dtype_policy)
         self.ignore_class = ignore_class
         self.label_smoothing = label_smoothing
         self.z_loss = arguments.penalty("z_loss", z_loss)
@@ -75,14 +76,16 @@ class FusedSoftmaxClassifier(keras.Model):
         """The embedding whose matrix is the head's kernel, if there is one."""
         return None if self._tied_place is None else _embeddings(self.backbone)[self._tied_place]
 
-    def call(self, inputs: Any, training: bool | None = None) -> tf.Tensor:
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        from tflogreg.nn.fused.block import softcapped
+
         self._signature.note(inputs, is_labelled=False)
         features = self.backbone(inputs, training=training)
         if self.tie_to is None:
             scores = self.head(features)
         else:
-            scores = self.head(features, fused_head.matrix_of(self.tie_to))
-        capped = blocks.softcapped(scores, self.logit_softcap)
+            scores = self.head(features, head.matrix_of(self.tie_to))
+        capped = softcapped(scores, self.logit_softcap)
         if (mask := internals.mask_of(scores)) is not None:
             internals.set_mask(capped, mask)
         return capped
@@ -94,7 +97,7 @@ class FusedSoftmaxClassifier(keras.Model):
                 f"optimizer alone, or with an accuracy as well. Received: {loss=}"
             )
         metrics = {
-            name: fused_accuracy.from_argument(name, kwargs.get(name))
+            name: accuracy.from_argument(name, kwargs.get(name))
             for name in ("metrics", "weighted_metrics")
         }
         super().compile(optimizer, **{**kwargs, **metrics})
@@ -107,51 +110,25 @@ class FusedSoftmaxClassifier(keras.Model):
         if self.built:
             self.optimizer.build(self.trainable_variables)
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        with tf.GradientTape() as tape:
-            loss = self.optimizer.scale_loss(self._tracked_loss(data, training=True))
-        weights = self.trainable_weights
-        self.optimizer.apply(tape.gradient(loss, weights), weights)
+    def train_step(self, data: Any) -> dict[str, Any]:
+        from tflogreg.models.fused import steps
+
+        steps.train(self, *self._unpacked(data))
         return self.get_metrics_result()
 
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
-        self._tracked_loss(data, training=False)
+    def test_step(self, data: Any) -> dict[str, Any]:
+        from tflogreg.models.fused import steps
+
+        steps.tracked_loss(self, *self._unpacked(data), training=False)
         return self.get_metrics_result()
 
-    @conversion.entry_point
-    def _tracked_loss(self, data: Any, training: bool) -> tf.Tensor:
+    def _unpacked(self, data: Any) -> tuple[Any, Any, Any]:
+        """A batch's inputs, labels and weights, once the model is built for it."""
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         if not self.head.built:
             self(keras.tree.map_structure(lambda part: part[:1], x))
         self._signature.note(x, is_labelled=True)
-        features = self.backbone(x, training=training)
-        if self.tie_to is None:
-            kernel = fused_head.kernel_of(self.head, training)
-        else:
-            kernel = fused_head.matrix_of(self.tie_to)
-        result = evaluate_head(
-            y,
-            tf.cast(features, self.head.compute_dtype),
-            kernel,
-            self.head.bias,
-            sample_weight,
-            mask=internals.mask_of(features),
-            ignore_class=self.ignore_class,
-            label_smoothing=self.label_smoothing,
-            z_loss=self.z_loss,
-            logit_softcap=self.logit_softcap,
-            divisor=reduction.Divisor.COUNT,
-            transposed=self.tie_to is not None,
-            predict=self._reports_accuracy,
-            skip_zero_weights=not self._counts_zero_weights,
-        )
-        loss = result.loss
-        loss += sum(tf.cast(tf.reduce_sum(extra), loss.dtype) for extra in self.losses)
-        tracker = next(metric for metric in self.metrics if metric.name == "loss")
-        tracker.update_state(loss, sample_weight=tf.shape(y)[0])
-        if self._reports_accuracy:
-            self.compute_metrics(x, result.labels, result.classes, result.weights)
-        return reduction.per_replica(loss)
+        return x, y, sample_weight
 
     def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.export`. A model of integer tokens takes them at any length by default."""
@@ -170,7 +147,7 @@ class FusedSoftmaxClassifier(keras.Model):
             "label_smoothing": self.label_smoothing,
             "z_loss": self.z_loss,
             "logit_softcap": self.logit_softcap,
-            "head": fused_head.adaptations_of(self.head),
+            "head": head.adaptations_of(self.head),
             "signature": self._signature.get_config(),
         }
 
@@ -182,8 +159,8 @@ class FusedSoftmaxClassifier(keras.Model):
         adaptations = config.pop("head", {})
         tie_to = None if place is None else _embeddings(backbone)[place]
         model = cls(backbone=backbone, tie_to=tie_to, **config)
-        model._signature = Signature.from_config(signature)
-        fused_head.adapt(model.head, adaptations)
+        model._signature = model._signature.from_config(signature)
+        head.adapt(model.head, adaptations)
         return model
 
 

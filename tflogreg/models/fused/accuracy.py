@@ -3,9 +3,7 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
-
-from tflogreg.kernels import shapes
+from keras import ops
 
 _NAMES = ("accuracy", "acc", "sparse_categorical_accuracy")
 
@@ -16,12 +14,12 @@ class FusedAccuracy(keras.metrics.SparseCategoricalAccuracy):
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if y_pred.dtype.is_floating:  # Under a strategy, Keras builds metrics with the scores.
-            y_pred = shapes.as_vector(tf.argmax(y_pred, -1, tf.int32))
-            y_true, sample_weight = shapes.as_vector(y_true), None
-        weights = tf.cast(y_pred >= 0, self.dtype)
+            y_pred = ops.ravel(ops.argmax(y_pred, -1))
+            y_true, sample_weight = ops.ravel(y_true), None
+        weights = ops.cast(y_pred >= 0, self.dtype)
         if sample_weight is not None:
-            weights *= tf.cast(sample_weight, self.dtype)
-        matches = tf.cast(tf.equal(tf.cast(y_true, tf.int32), y_pred), self.dtype)
+            weights *= ops.cast(sample_weight, self.dtype)
+        matches = ops.cast(ops.equal(ops.cast(y_true, "int32"), y_pred), self.dtype)
         return keras.metrics.Mean.update_state(self, matches, weights)
 
 

@@ -8,12 +8,13 @@ import tensorflow as tf
 
 from tflogreg.families import arguments, namespace
 from tflogreg.families import labels as label_rules
-from tflogreg.kernels import checks, conversion, internals, linear, shapes
+from tflogreg.kernels import checks, conversion, internals, shapes
 from tflogreg.kernels import reduction as reductions
-from tflogreg.kernels.blocks import Plan, Tensors
 from tflogreg.kernels.dtypes import compute_dtype
 from tflogreg.kernels.reduction import Divisor
 from tflogreg.losses.categorical import index_message
+from tflogreg.nn.fused import autodiff
+from tflogreg.nn.fused.block import Plan, Tensors
 
 _REDUCTIONS = {name: reductions.KERAS[name] for name in ("mean", "sum", "none")}
 
@@ -35,7 +36,7 @@ def linear_softmax_cross_entropy(
     """The sparse softmax loss of `features @ kernel + bias`, computed a block of rows at a time.
 
     Rows that are ignored, masked or have weight 0 are left out of the matrix products. If the
-    features are in half precision, so are the products, and the sums are in float32.
+    features are in half precision, so are the logits, and the sums are in float32.
 
     Args:
         labels: Class indices, of shape `(...)` or `(..., 1)`.
@@ -137,7 +138,7 @@ def evaluate_head(
     )
     z_loss, softcap = arguments.penalty("z_loss", z_loss), softcap_or_none(logit_softcap)
     plan = Plan(inputs, classes, transposed, z_loss, softcap, predict)
-    loss, predicted = linear.loss(plan, tensors, summed=divisor is not None)
+    loss, predicted = autodiff.loss(plan, tensors, summed=divisor is not None)
     # This factor of 1 makes the gradient wait for the checks, so that no NaN reaches the weights.
     loss = loss if passed is None else loss * tf.cast(passed, dtype)
     if divisor is None:
