@@ -81,28 +81,6 @@ def test_patch_features():
     assert np.isfinite(model.train_on_batch(images[:5], y[:5])).all()
 
 
-STORED = sorted((ROOT / "tests" / "stored").glob("*/*.keras"))
-
-
-@pytest.mark.skipif(BACKEND == "tensorflow", reason="tests/test_stored.py has these.")
-@pytest.mark.filterwarnings("ignore:This model was to be float64", "ignore:Explicitly requested")
-@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_model_saved_under_tensorflow_gives_the_same_outputs(path):
-    if "fused" in path.stem:
-        with pytest.raises(Exception, match="KERAS_BACKEND=tensorflow"):
-            keras.models.load_model(path)
-        return
-    model = keras.models.load_model(path)
-    with np.load(path.with_name("expected.npz")) as saved:
-        x = saved["x"]
-        y, outputs, evaluation = (
-            saved[f"{path.stem}.{part}"] for part in ("labels", "outputs", "evaluation")
-        )
-    np.testing.assert_allclose(model.predict_on_batch(x), outputs, rtol=1e-4, atol=1e-4)
-    found = model.test_on_batch(x, y, return_dict=True)
-    np.testing.assert_allclose([found[name] for name in sorted(found)], evaluation, rtol=1e-4)
-
-
 SAVE_WITHOUT_TENSORFLOW = """
 import sys
 sys.modules["tensorflow"] = None  # Importing it now fails.

@@ -8,11 +8,16 @@ import pytest
 
 import tflogreg  # noqa: F401
 
-FILES = sorted(Path(__file__).with_name("stored").glob("*/*.keras"))
+FILES = sorted(Path(__file__).parents[1].glob("stored/*/*.keras"))
 
 
+@pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # Keras on torch.
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_saved_model_predicts_evaluates_and_trains_as_it_did(path):
+    if "fused" in path.stem and keras.config.backend() != "tensorflow":
+        with pytest.raises((ImportError, TypeError), match="KERAS_BACKEND=tensorflow"):
+            keras.models.load_model(path)
+        return
     model = keras.models.load_model(path)
     with np.load(path.with_name("expected.npz")) as saved:
         x = saved["x"]
