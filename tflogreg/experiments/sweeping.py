@@ -16,6 +16,7 @@ from tflogreg.experiments.grid import FEATURE_NORMALIZATIONS, Grid
 from tflogreg.experiments.grid_training import BestRun, train_grid
 from tflogreg.experiments.optimizers import saveable
 from tflogreg.experiments.reports import sweep_report
+from tflogreg.kernels import backend
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,7 @@ def sweep(
     >>> len(result.table), float(result.table.l2[0])
     (8, 0.0)
     """
+    backend.require_tensorflow("`sweep`")
     if grid is None:
         is_pixels = options.feature_kind(features) == "pixels"
         grid = Grid() if is_pixels else Grid(normalize=FEATURE_NORMALIZATIONS)
