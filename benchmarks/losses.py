@@ -1,49 +1,42 @@
-"""Forward + backward time of the losses, beside TensorFlow, Keras and optax.
+"""Forward + backward time of the losses, under TensorFlow, beside `tf.nn` and Keras.
 
-python -m benchmarks.losses [large] [small] [lengths] [--seed N] [--shapes 64x128x500 ...]
+python -m benchmarks.losses [large] [small] [varying] [--seed N] [--shapes 64x128x500 ...]
 """
 
 import argparse
 import itertools
-import time
 from functools import partial
 
-import jax
 import keras
 import numpy as np
-import optax
 import tensorflow as tf
 
 import tflogreg
-from benchmarks.measure import geometric_mean, in_new_process, medians, print_table, timed
+from benchmarks.measure import (
+    geometric_mean,
+    in_new_process,
+    medians,
+    parsed_shape,
+    print_table,
+    random_shapes,
+    timed,
+)
 
 KINDS = {
-    "sparse": (
-        "sparse_softmax_cross_entropy_with_logits",
-        "SparseCategoricalCrossentropy",
-        optax.softmax_cross_entropy_with_integer_labels,
-    ),
-    "one-hot": (
-        "softmax_cross_entropy_with_logits",
-        "CategoricalCrossentropy",
-        optax.softmax_cross_entropy,
-    ),
-    "sigmoid": (
-        "sigmoid_cross_entropy_with_logits",
-        "BinaryCrossentropy",
-        optax.sigmoid_binary_cross_entropy,
-    ),
+    "sparse": ("sparse_softmax_cross_entropy_with_logits", "SparseCategoricalCrossentropy"),
+    "one-hot": ("softmax_cross_entropy_with_logits", "CategoricalCrossentropy"),
+    "sigmoid": ("sigmoid_cross_entropy_with_logits", "BinaryCrossentropy"),
 }
 MODES = {
-    "eager": lambda step: step,
-    "tf.function": tf.function,
-    "XLA": lambda step: tf.function(step, jit_compile=True),
-    "forward": tf.function,
+    "tf.function": lambda step, batch: tf.function(step),
+    "XLA": lambda step, batch: tf.function(step, jit_compile=True),
+    "unknown rows": lambda step, batch: traced_once(step, batch, unknown_axes=1),
+    "eager": lambda step, batch: step,
 }
 COLUMNS = [
     *itertools.product(["tf.function", "XLA"], ["nn", "class"]),
+    ("unknown rows", "nn"),
     ("eager", "nn"),
-    ("forward", "nn"),
 ]
 SIDES = {"ours": (tflogreg.nn, tflogreg.losses), "peer": (tf.nn, keras.losses)}
 
@@ -58,20 +51,15 @@ def batch(kind, shape):
     return classes if kind == "sparse" else tf.one_hot(classes, shape[-1]), logits
 
 
-def random_shapes(seed, count=8):
-    """Shapes of 0.5 to 16 million logits, with widths spread from 2 to 32,000 classes."""
-    random = np.random.default_rng(seed)
-    widths = 2 * 16_000 ** ((np.arange(count) + random.random(count)) / count)
-    sizes = 500_000 * 32 ** random.random(count)
-    return [
-        f"{int(size / int(width)) + 1}x{int(width)}"
-        for size, width in zip(sizes, widths, strict=True)
-    ]
+def traced_once(function, batch, unknown_axes):
+    shapes = ([None] * min(unknown_axes, x.ndim) + x.shape[unknown_axes:].as_list() for x in batch)
+    specs = [tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, batch, strict=True)]
+    return tf.function(function, input_signature=specs)
 
 
-def step(kind, api, side, backward=True):
+def step(kind, api, side):
     """The mean loss and its gradient."""
-    function_name, class_name, _ = KINDS[kind]
+    function_name, class_name = KINDS[kind]
     nn, losses = SIDES[side]
     function, instance = getattr(nn, function_name), getattr(losses, class_name)(from_logits=True)
 
@@ -86,107 +74,94 @@ def step(kind, api, side, backward=True):
             loss = mean_loss(labels, logits)
         return loss, tape.gradient(loss, logits)
 
-    return run if backward else mean_loss
+    return run
 
 
-def cell(kind, shape, columns):
-    """Median and first-call seconds by (mode, api, side), and for optax."""
-    labels, logits = batch(kind, shape)
-    jitted = jax.jit(jax.value_and_grad(lambda z, y: KINDS[kind][2](z, y).mean()))
-    arrays = jax.device_put((logits.numpy(), labels.numpy()))
-    times, first = {}, {}
-    for mode, api in columns:
-        calls = {
-            (mode, api, side): partial(
-                MODES[mode](step(kind, api, side, mode != "forward")), labels, logits
-            )
-            for side in SIDES
-        }
-        first |= {name: timed(call)[0] for name, call in calls.items()}
-        times |= medians(calls, repeats=7, seconds=0.15)
-    # JAX's threads spin after a call, which would slow the next one, so it doesn't take turns.
-    optax_step = {"optax": lambda: jax.block_until_ready(jitted(*arrays))}
-    medians(optax_step, repeats=1)
-    times |= medians(optax_step, repeats=7, seconds=0.08)
-    return times, first
+def cell(kind, shape, mode, api):
+    """Our median seconds and the peer's, and the same for the first call."""
+    tensors = batch(kind, shape)
+    calls = {side: partial(MODES[mode](step(kind, api, side), tensors), *tensors) for side in SIDES}
+    first = [timed(call)[0] for call in calls.values()]
+    return *medians(calls, repeats=7, seconds=0.15).values(), first
 
 
-def compare(shapes, columns):
-    rows, ratios = [], {kind: [] for kind in KINDS}
-    for shape, kind in itertools.product(shapes, KINDS):
-        times, first = cell(kind, tuple(map(int, shape.split("x"))), columns)
-        ours = [times[*column, "ours"] for column in [*columns, ("XLA", "nn")]]
-        peers = [*(times[*column, "peer"] for column in columns), times["optax"]]
-        ratios[kind].append(np.divide(peers, ours))
-        cells = (f"{o * 1e3:.3g} ({p / o:.2f}×)" for o, p in zip(ours, peers, strict=True))
-        firsts = " / ".join(f"{first['tf.function', 'nn', side]:.2f}" for side in SIDES)
-        rows.append([shape.replace("x", "×"), kind, *cells, firsts])
-    if len(shapes) > 1:
-        ratios["all"] = [row for kind in KINDS for row in ratios[kind]]
-        for name, summary in (("geometric mean", geometric_mean), ("worst", min)):
-            for kind, found in ratios.items():
-                rows.append([name, kind, *(f"{summary(c):.2f}×" for c in np.transpose(found)), ""])
-    names = [f"{mode}, {api}" for mode, api in columns]
-    print_table(["Logits", "Loss", *names, "against optax", "first call, s"], rows)
+def compare(shapes, kinds):
+    rows, ratios = [], {kind: [] for kind in kinds}
+    for shape, kind in itertools.product(shapes, kinds):
+        cells = [cell(kind, shape, *column) for column in COLUMNS]
+        ratios[kind].append([peer / ours for ours, peer, _ in cells])
+        times = (f"{ours * 1e3:.3g} ({peer / ours:.2f}×)" for ours, peer, _ in cells)
+        first = " / ".join(f"{seconds:.2f}" for seconds in cells[0][2])
+        rows.append(["×".join(map(str, shape)), kind, *times, first])
+    for name, summary in [("geometric mean", geometric_mean), ("worst", min)] * (len(shapes) > 1):
+        for kind, found in ratios.items():
+            rows.append([name, kind, *(f"{summary(c):.2f}×" for c in np.transpose(found)), ""])
+    print_table(["Logits", "Loss", *map(", ".join, COLUMNS), "first call, s"], rows)
 
 
-def fit(kind):
-    """Seconds an epoch of 32×10 batches, by side. The last batch is partial, as it usually is."""
-    labels, x = (tensor.numpy() for tensor in batch(kind, (16010, 10)))
-    calls = {}
+def fit(kind, classes):
+    """The peer's seconds an epoch over ours. The last batch of 32 is partial, as it usually is."""
+    labels, calls = batch(kind, (6410, classes))[0].numpy(), {}
+    x = np.random.default_rng(0).standard_normal((len(labels), 20), np.float32)
     for side, (_, losses) in SIDES.items():
-        model = keras.Sequential([keras.Input((10,)), keras.layers.Dense(10)])
+        model = keras.Sequential([keras.Input((20,)), keras.layers.Dense(classes)])
         model.compile("sgd", getattr(losses, KINDS[kind][1])(from_logits=True))
-        calls[side] = lambda model=model: model.fit(x, labels, batch_size=32, verbose=0)
+        calls[side] = partial(model.fit, x, labels, batch_size=32, verbose=0)
         calls[side]()
-    return medians(calls, repeats=5)
+    times = medians(calls, repeats=7)
+    return f"{times['ours']:.2f} s ({times['peer'] / times['ours']:.2f}×)"
 
 
-def lengths(kind, side, shortest, width, mode):
-    """Seconds for 200 batches of different lengths, tracing and compiling included."""
-    labels, logits = batch(kind, (shortest * 4 + 200, width))
-    counts = np.random.default_rng(0).choice(np.arange(shortest, len(logits)), 200, replace=False)
-    run = step(kind, "nn", side)
-    if mode == "one trace":
-        specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in (labels, logits)]
-        run = tf.function(run, input_signature=specs)
+VARYING = {
+    "8 to 207 rows × 10": [(rows, 10) for rows in range(8, 208)],
+    "500 to 2,092 rows × 1,000": [(rows, 1000) for rows in range(500, 2100, 8)],
+    "64 × 600 to 799 classes": [(64, width) for width in range(600, 800)],
+    "512 × 1,000 to 1,199 classes": [(512, width) for width in range(1000, 1200)],
+}
+
+
+def varying(side, kinds):
+    """Seconds for 200 batches of different shapes, tracing and compiling included."""
     tf.function(lambda x: x + 1)(1.0)  # TensorFlow's own start-up is neither side's.
-    start = time.perf_counter()
-    for count in counts:
-        run(labels[:count], logits[:count])
-    return time.perf_counter() - start
+    times = {}
+    for (name, shapes), mode, kind in itertools.product(
+        VARYING.items(), ["one trace", "eager"], kinds
+    ):
+        labels, logits = batch(kind, max(shapes))
+        run, total = step(kind, "nn", side), 0.0
+        if mode == "one trace":
+            run = traced_once(run, (labels, logits), unknown_axes=1 if "rows" in name else 2)
+        for rows, width in shapes:
+            y = labels[:rows] % width if kind == "sparse" else labels[:rows, :width]
+            total += timed(partial(run, y, logits[:rows, :width]))[0]
+        times[name, mode, kind] = total
+    return times
 
 
-def all_lengths(side, shortest, width, modes):
-    return {(m, k): lengths(k, side, shortest, width, m) for m in modes for k in KINDS}
-
-
-def compare_lengths(modes):
+def compare_varying(kinds):
+    ours, peer = (in_new_process(varying, side, kinds) for side in SIDES)
     rows = []
-    for shortest, width in ((8, 10), (500, 1000)):
-        ours, peer = (in_new_process(all_lengths, s, shortest, width, modes) for s in SIDES)
-        for mode in modes:
-            pairs = [(ours[mode, kind], peer[mode, kind]) for kind in KINDS]
-            size = f"{shortest} to {shortest * 4 + 200} × {width}"
-            rows.append([size, mode, *(f"{a:.2f} / {b:.2f} ({a / b:.2f})" for a, b in pairs)])
-    print_table(["Logits", "Mode", *KINDS], rows)
+    for row in itertools.product(VARYING, ["one trace", "eager"]):
+        pairs = [(ours[*row, kind], peer[*row, kind]) for kind in kinds]
+        rows.append([*row, *(f"{a:.2f} / {b:.2f} ({a / b:.2f})" for a, b in pairs)])
+    print_table(["Logits", "Mode", *kinds], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["large", "small", "lengths"])
-    parser.add_argument("--shapes", nargs="+", help="such as 64x128x500, in place of random ones")
+    parser.add_argument("parts", nargs="*", default=["large", "small", "varying"])
+    parser.add_argument("--shapes", nargs="+", type=parsed_shape, help="such as 64x128x500")
     parser.add_argument("--seed", type=int, default=0, help="picks the random shapes")
+    parser.add_argument("--losses", nargs="+", choices=KINDS, default=list(KINDS))
     args = parser.parse_args()
     if "large" in args.parts:
-        compare(args.shapes or random_shapes(args.seed), COLUMNS)
+        compare(args.shapes or random_shapes(args.seed), args.losses)
     if "small" in args.parts:
-        compare(["32x10"], COLUMNS)
-        times = {kind: fit(kind) for kind in KINDS}
-        ratios = [f"{t['ours']:.2f} s ({t['peer'] / t['ours']:.2f}×)" for t in times.values()]
-        print_table(["32×10", *KINDS], [["an epoch of `fit`", *ratios]])
-    if "lengths" in args.parts:
-        compare_lengths(["one trace", "eager"])
+        compare([(32, 10)], args.losses)
+        rows = [[n, *(fit(kind, n) for kind in args.losses)] for n in (10, 100, 1000)]
+        print_table(["Classes in `fit`", *args.losses], rows)
+    if "varying" in args.parts:
+        compare_varying(args.losses)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     """The seconds that one call takes, and its result."""
@@ -43,6 +45,19 @@ def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
 
 def geometric_mean(values: Iterable[float]) -> float:
     return math.exp(statistics.fmean(map(math.log, values)))
+
+
+def random_shapes(seed: int, count: int = 8) -> list[tuple[int, int]]:
+    """Shapes of 0.5 to 16 million logits, with widths spread from 2 to 32,000 classes."""
+    random = np.random.default_rng(seed)
+    widths = 2 * 16_000 ** ((np.arange(count) + random.random(count)) / count)
+    sizes = 500_000 * 32 ** random.random(count)
+    pairs = zip(sizes, map(int, widths), strict=True)
+    return [(int(size / width) + 1, width) for size, width in pairs]
+
+
+def parsed_shape(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split("x")))
 
 
 def _status_bytes(field: str) -> int:
