@@ -101,12 +101,16 @@ def compare(shapes, kinds):
 
 def fit(kind, classes):
     """The peer's seconds an epoch over ours. The last batch of 32 is partial, as it usually is."""
-    labels, calls = batch(kind, (6410, classes))[0].numpy(), {}
+    labels, calls = batch(kind, (9610, classes))[0].numpy(), {}
     x = np.random.default_rng(0).standard_normal((len(labels), 20), np.float32)
+    # A dataset that tunes itself ends an epoch on a timer, which would round the times.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    data = tf.data.Dataset.from_tensor_slices((x, labels)).batch(32).cache().with_options(options)
     for side, (_, losses) in SIDES.items():
         model = keras.Sequential([keras.Input((20,)), keras.layers.Dense(classes)])
         model.compile("sgd", getattr(losses, KINDS[kind][1])(from_logits=True))
-        calls[side] = partial(model.fit, x, labels, batch_size=32, verbose=0)
+        calls[side] = partial(model.fit, data, shuffle=False, verbose=0)
         calls[side]()
     times = medians(calls, repeats=7)
     return f"{times['ours']:.2f} s ({times['peer'] / times['ours']:.2f}×)"

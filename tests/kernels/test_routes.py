@@ -19,6 +19,8 @@ FUNCTIONS = [
 def compile_small_inputs(monkeypatch):
     monkeypatch.setattr(routes, "LARGE", 100)
     monkeypatch.setattr(routes, "BLOCK", 800)
+    monkeypatch.setattr(routes, "ROW_BLOCKS", 1)
+    monkeypatch.setattr(routes, "WIDE", 5)
     routes._traced.cache_clear()
     yield
     routes._traced.cache_clear()

@@ -14,7 +14,8 @@ from tflogreg.families.base import Family, Terms
 
 # Subnormal numbers may be flushed to 0, but many of them can add up to a normal number. So the
 # exponentials are "lifted": multiplied by this power of 2, which rounds nothing.
-_LIFT = 2.0**40
+_ROOT_OF_LIFT = 2.0**20
+_LIFT = _ROOT_OF_LIFT**2
 
 
 class Factored(NamedTuple):
@@ -56,13 +57,14 @@ def dense_loss(labels: Array, scores: Array) -> Factored:
     """
     xp, half_gaps = namespace(scores), _half_gaps(scores, _half_peak(scores))
     mass = xp.row_sum(labels)
-    # Huge labels need no lift, and would overflow with it.
-    lift = xp.where(mass * mass > _LIFT**2, 1.0, xp.zeros_like(mass) + _LIFT)
+    at_labels = xp.row_sum(xp.multiply_no_nan(2.0 * half_gaps, labels))
+    # A huge loss or label needs no lift, and might overflow with it.
+    is_huge = xp.square(mass) + xp.square(at_labels) > _LIFT**2
+    lift = xp.where(is_huge, 1.0, xp.zeros_like(mass) + _LIFT)
     lifted_mass = mass * lift
-    differences = _lifted_exp(half_gaps, lifted_mass) - labels * lift
+    differences = _lifted_exp(half_gaps) * (lifted_mass * (1.0 / _LIFT)) - labels * lift
     divisor = xp.where(xp.equal(mass, 0.0), math.inf, lifted_mass)
     excess = xp.maximum(xp.row_sum(differences) / divisor, 0.0)
-    at_labels = xp.row_sum(xp.multiply_no_nan(2.0 * half_gaps, labels))
     value = xp.squeeze(mass * xp.log1p(excess) - at_labels)
     # The gradient is `m·p - y`, arranged so that `p - 1` doesn't round to 0.
     lifted_excess = lift * excess
@@ -84,10 +86,10 @@ def _half_gaps(scores: Array, half_peak: Array) -> Array:
     return namespace(scores).minimum(0.5 * scores - half_peak, 0.0)
 
 
-def _lifted_exp(half_gaps: Array, lift: Array = _LIFT) -> Array:
-    """`lift · exp(z - max z)`, from its square root, which doesn't underflow."""
-    root = namespace(half_gaps).exp(half_gaps)
-    return root * (root * lift)
+def _lifted_exp(half_gaps: Array) -> Array:
+    """The lifted `exp(z - max z)`, from its square root, which doesn't underflow."""
+    xp = namespace(half_gaps)
+    return xp.square(xp.exp(half_gaps) * _ROOT_OF_LIFT)
 
 
 def _excess(lifted: Array) -> Array:

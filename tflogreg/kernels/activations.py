@@ -86,7 +86,8 @@ def _of_rows(run: Callable, static: tuple[Callable, Callable, bool], scores: Arr
     formula, gradient, is_portable = static
     value = backend.constant(run, portable.apply if is_portable else _apply, formula, scores)
     # The gradient is a function of the output, which needs a gradient of its own in turn.
-    output = backend.attach(value, partial(_from_scores, formula, gradient), [scores], [0])
+    from_scores = partial(_from_scores, formula, gradient)
+    output = backend.attach(xp.stop_gradient(value), from_scores, [scores], [0])
     return backend.attach(value, partial(_from_output, run, gradient), [scores, output], [0])
 
 

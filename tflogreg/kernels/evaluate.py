@@ -88,10 +88,11 @@ def _differentiable(run: Callable, kernel: Kernel, *inputs: Array) -> tuple[Arra
     value, rows, scale, flags = backend.constant(run, forward, kernel, *inputs)
     floats = rare_derivatives.float_operands(kernel, inputs)
     if kernel.per_row:
-        scale = xp.stop_gradient(scale)  # So all of the gradient's own slope is in the rows.
+        # The scale counts as a constant, so all of the gradient's own slope is in the rows.
+        scale = backend.graphs.held_constant(scale) if backend.graphs else scale
         second_order = partial(rare_derivatives.second_order, kernel)
         rows = backend.attach(rows, second_order, (*inputs, scale), (0, *floats))
-        backward, tensors = _scaled_rows, (inputs[0], rows, scale)
+        backward, tensors = partial(_by_rows, run), (inputs[0], rows, scale)
     else:
         backward, tensors = partial(_by_entries, run, kernel), inputs
     if not floats:
@@ -102,13 +103,18 @@ def _differentiable(run: Callable, kernel: Kernel, *inputs: Array) -> tuple[Arra
 
     # The operands' gradients are attached in a step of their own, so that an eager tape computes
     # them only if it watches an operand.
-    earlier = backend.attach(value, partial(rare_derivatives.by_operands, kernel), inputs, floats)
+    by_operands = partial(rare_derivatives.by_operands, kernel)
+    earlier = backend.attach(xp.stop_gradient(value), by_operands, inputs, floats)
     return backend.attach(value, with_operands, (earlier, *tensors), (0, 1)), flags
 
 
-def _scaled_rows(upstream: Array, scores: Array, rows: Array, scale: Array) -> list[Array]:
-    factors = xp.as_column(xp.multiply_no_nan(scale, upstream))
-    return [xp.astype(xp.multiply_no_nan(rows, factors), scores.dtype)]
+def _by_rows(run: Callable, upstream: Array, scores: Array, *factored: Array) -> list[Array]:
+    return [xp.astype(backend.for_one_pass(run)(_scaled, None, *factored, upstream), scores.dtype)]
+
+
+def _scaled(_: None, rows: Array, scale: Array, upstream: Array) -> Array:
+    own = namespace(rows)
+    return own.multiply_no_nan(rows, own.as_column(own.multiply_no_nan(scale, upstream)))
 
 
 def _by_entries(run: Callable, kernel: Kernel, upstream: Array, *inputs: Array) -> list[Array]:

@@ -74,10 +74,8 @@ def unrecorded() -> Any:
 
 def recorded(value: tf.Tensor, inputs: list[tf.Tensor], backward: Callable) -> tf.Tensor:
     """What `tf.custom_gradient` does eagerly, which takes as long there as a small loss does."""
-    with record.stop_recording():
-        result = tf.raw_ops.Identity(input=value)
-    record.record_operation("TflogregLoss", [result], inputs, backward)
-    return result
+    record.record_operation("TflogregLoss", [value], inputs, backward)
+    return value
 
 
 def is_transforming() -> bool:

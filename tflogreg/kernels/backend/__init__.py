@@ -9,6 +9,7 @@
 - `constant(run, function, static, *tensors)` runs a function on a route, out of autodiff's sight.
 - `attach(value, backward, tensors, by)` is `value` with new derivatives. They are by the `tensors`
   at the positions `by`, and `backward(upstream, *tensors)` gives them. It holds no tensor itself.
+  `value` must be out of autodiff's sight, and not attached before.
 - `traced(function, run, static, *tensors)` calls a function that uses `attach`, with the rest.
 - `vjp(function, tensors, by, upstream)` is autodiff's own backward pass of `function(*tensors)`.
 """
@@ -30,6 +31,9 @@ if NAME not in ("tensorflow", "jax", "torch"):
 _module = importlib.import_module(f"{__name__}.{NAME}")
 xp, route, plain, constant = _module.Arrays, _module.route, _module.plain, _module.constant
 attach, traced, vjp = _module.attach, _module.traced, _module.vjp
+
+for_one_pass: Any = getattr(_module, "for_one_pass", lambda run: run)
+"""In place of a route, the one for a function that makes a single pass over the same rows."""
 
 graphs: Any = getattr(_module, "graphs", None)
 """The code for shapes and checks that wait until a graph runs, which only TensorFlow has."""

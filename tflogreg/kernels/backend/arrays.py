@@ -19,7 +19,7 @@ def _log1p_ratio(low: float, degree: int) -> list[float]:
     return series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
 
 
-# XLA's own `log1p` and `expm1` are several times slower than these, which have float32's precision.
+# The compilers' own `log1p` and `expm1` are several times slower than these float32 versions.
 _LOG1P_UNIT, _LOG1P_NEAR_0 = _log1p_ratio(0.0, 8), _log1p_ratio(-0.25, 11)
 _EXPM1_RATIO = [1 / math.factorial(k) for k in range(8, 0, -1)]  # For |x| < 0.5.
 
@@ -82,24 +82,24 @@ class TensorArrays:
     attach: Any
 
     @staticmethod
-    def is_for_xla() -> bool:
-        """Whether XLA compiles the operations that are being traced."""
+    def is_compiling() -> bool:
+        """Whether the operations are being traced for a compiler."""
         return False
 
     @staticmethod
     def is_for_cpu() -> bool:
-        """Whether they are known to run on a CPU."""
+        """Whether XLA is known to run them on a CPU."""
         return False
 
     @classmethod
     def log1p_unit(cls, x: Array) -> Array:
-        if x.dtype == cls.float32 and cls.is_for_xla():
+        if x.dtype == cls.float32 and cls.is_compiling():
             return x * polynomial(_LOG1P_UNIT, x)
         return cls.own_log1p(x)
 
     @classmethod
     def log1p(cls, x: Array) -> Array:
-        if x.dtype == cls.float32 and cls.is_for_xla():
+        if x.dtype == cls.float32 and cls.is_compiling():
             is_small = (x > -0.25) & (x < 1.0)
             small = cls.where(is_small, x, 0.0)
             return cls.where(is_small, small * polynomial(_LOG1P_NEAR_0, small), cls.log(1.0 + x))
@@ -107,7 +107,7 @@ class TensorArrays:
 
     @classmethod
     def expm1(cls, x: Array) -> Array:
-        if x.dtype == cls.float32 and cls.is_for_xla():
+        if x.dtype == cls.float32 and cls.is_compiling():
             is_small = cls.abs(x) < 0.5
             small = cls.where(is_small, x, 0.0)
             return cls.where(is_small, small * polynomial(_EXPM1_RATIO, small), cls.exp(x) - 1.0)
@@ -190,7 +190,7 @@ class TensorArrays:
 
     @classmethod
     def row_sum(cls, x: Array) -> Array:
-        if _is_matrix_within(x, _LONGEST_PRODUCT) and cls.is_for_xla() and cls.is_for_cpu():
+        if _is_matrix_within(x, _LONGEST_PRODUCT) and cls.is_compiling() and cls.is_for_cpu():
             return x if x.shape[1] == 1 else cls.times_ones(x)
         return cls.sum(x, -1, keepdims=True)
 
@@ -200,7 +200,7 @@ class TensorArrays:
 
     @classmethod
     def row_all(cls, x: Array) -> Array:
-        if cls.is_for_xla():  # XLA sums floats several times faster than it reduces booleans.
+        if cls.is_compiling():  # XLA sums floats several times faster than it reduces booleans.
             return cls.equal(cls.row_sum(cls.astype(~x, cls.float32))[..., 0], 0.0)
         return cls.all(x, -1)
 
@@ -214,8 +214,9 @@ class TensorArrays:
 
     @classmethod
     def overwrite(cls, x: Array, indices: Array, values: Any) -> Array:
-        # On a GPU, the `where` is fused into the operations around it and costs nothing.
-        is_cheaper = x.ndim == 2 and cls.is_for_cpu() and not _is_matrix_within(x, _LONGEST_WHERE)
+        # A plain scatter is slow, and on a GPU the `where` is fused and costs nothing.
+        is_long = x.ndim == 2 and not _is_matrix_within(x, _LONGEST_WHERE)
+        is_cheaper = is_long and cls.is_compiling() and cls.is_for_cpu()
         return (cls.scatter if is_cheaper else cls.put)(x, indices, values)
 
 

@@ -121,7 +121,7 @@ class Arrays(TensorArrays):
         ]
 
     @staticmethod
-    def is_for_xla() -> bool:
+    def is_compiling() -> bool:
         return True
 
     @staticmethod

@@ -12,9 +12,20 @@ from tflogreg.families import arrays
 from tflogreg.kernels import internals
 from tflogreg.kernels.backend.arrays import TensorArrays
 from tflogreg.kernels.tensorflow import graphs, routes
-from tflogreg.kernels.tensorflow.routes import plain, route, traced, vjp
+from tflogreg.kernels.tensorflow.routes import for_one_pass, plain, route, traced, vjp
 
-__all__ = ["Arrays", "attach", "constant", "graphs", "plain", "route", "traced", "using", "vjp"]
+__all__ = [
+    "Arrays",
+    "attach",
+    "constant",
+    "for_one_pass",
+    "graphs",
+    "plain",
+    "route",
+    "traced",
+    "using",
+    "vjp",
+]
 
 
 def _as_tensors(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -36,7 +47,7 @@ class Arrays(TensorArrays):
     multiply_no_nan, divide_no_nan = tf.math.multiply_no_nan, tf.math.divide_no_nan
     sum, mean, max, all = tf.reduce_sum, tf.reduce_mean, tf.reduce_max, tf.reduce_all
     reshape, transpose, broadcast_to = tf.reshape, tf.transpose, tf.broadcast_to
-    is_for_xla, is_for_cpu = internals.inside_xla, routes.has_only_cpus
+    is_compiling, is_for_cpu = internals.inside_xla, routes.has_only_cpus
 
     @staticmethod
     def as_tensor(x: Any, dtype_hint: Any = None) -> tf.Tensor:

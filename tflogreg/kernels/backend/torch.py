@@ -39,7 +39,7 @@ class _Attached(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, upstream: torch.Tensor | None) -> tuple:
         tensors, found = context.saved_tensors, {}
-        if upstream is not None:
+        if upstream is not None and any(context.needs_input_grad[3 + i] for i in context.by):
             found = dict(zip(context.by, context.gradients(upstream, *tensors), strict=True))
         return None, None, None, *(found.get(i) for i in range(len(tensors)))
 
@@ -70,6 +70,7 @@ class Arrays(TensorArrays):
 
     sqrt, square, atan = torch.sqrt, torch.square, torch.atan
     exp, log, erfc, sigmoid = torch.exp, torch.log, torch.erfc, torch.sigmoid
+    is_compiling = torch.compiler.is_compiling
     own_log1p, own_expm1 = torch.log1p, torch.expm1
     equal, isnan, isfinite = torch.eq, torch.isnan, torch.isfinite
     zeros_like, stop_gradient, attach = torch.zeros_like, torch.detach, attach
@@ -129,7 +130,7 @@ class Arrays(TensorArrays):
     def multiply_no_nan(cls, x: torch.Tensor, weight: Any) -> torch.Tensor:
         if torch.is_grad_enabled():
             return super().multiply_no_nan(x, weight)
-        return route(x, True)(_product, None, x, cls.astype(weight, x.dtype))
+        return cls.zero_safe_product(x, cls.astype(weight, x.dtype))
 
     @staticmethod
     def squeeze(x: torch.Tensor, axis: int = -1) -> torch.Tensor:
@@ -157,10 +158,6 @@ class Arrays(TensorArrays):
 
 
 arrays.namespace.register(torch.Tensor, lambda _: Arrays)
-
-
-def _product(_: None, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return Arrays.zero_safe_product(x, weight)
 
 
 def traced(function: Callable, run: Callable, static: Hashable, *tensors: Any) -> Any:

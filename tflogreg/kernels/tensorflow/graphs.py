@@ -141,6 +141,11 @@ def like(x: tf.Tensor, model: tf.Tensor, axes: slice) -> tf.Tensor:
     return x
 
 
+def held_constant(x: tf.Tensor) -> tf.Tensor:
+    """A result of `backend.constant`, which in a graph autodiff would still follow."""
+    return x if tf.executing_eagerly() else tf.stop_gradient(x)
+
+
 def replicas() -> int:
     """The number of replicas whose gradients are summed."""
     return tf.distribute.get_strategy().num_replicas_in_sync

@@ -27,7 +27,7 @@ def _series(coefficients: Sequence[float], x: tf.Tensor) -> tf.Tensor:
 class PortableArrays(Arrays):
     """The namespace of graphs that may be exported."""
 
-    overwrite, erfc = Arrays.put, Arrays.erfc_by_series
+    erfc = Arrays.erfc_by_series
 
     @classmethod
     def log(cls, x: tf.Tensor) -> tf.Tensor:

@@ -6,6 +6,7 @@ and only in shapes that don't vary. The shapes alone decide, so a call always gi
 """
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -19,6 +20,12 @@ LARGE = 2**17
 
 BLOCK = 2**18
 """The scores in one compiled block on a CPU, whose cache then holds the intermediate results."""
+
+ROW_BLOCKS = 16
+"""A matrix runs in blocks if it fills this many. Joining their results undoes any smaller gain."""
+
+WIDE = 128
+"""Shorter rows gain nothing from blocks, so they are spared the cost of the choice."""
 
 _GPU_BLOCK = 2**24
 
@@ -35,8 +42,13 @@ def route(scores: tf.Tensor, per_row: bool) -> Callable:
     if internals.inside_xla():
         return compiled
     if (size := scores.shape.num_elements()) is None:
-        return _any_rows if per_row else _any_entries
+        return _any_entries if not per_row else _any_rows if scores.shape[1] >= WIDE else plain
     return compiled if size >= LARGE and xla_works() else plain
+
+
+def for_one_pass(run: Callable) -> Callable:
+    """XLA has nothing to fuse in one pass, and unlike a plain operation it can't work in place."""
+    return run if run is _eager_rows else plain
 
 
 def plain(function: Callable, static: Hashable, *tensors: Any) -> Any:
@@ -84,8 +96,13 @@ def _in_numpy(function: Callable, static: Hashable, *tensors: Any) -> Any:
 
 def _any_rows(function: Callable, static: Hashable, *tensors: Any) -> Any:
     """For a number of rows that is known only at run time."""
-    rows = -(-_block_size() // (16 * tensors[0].shape[1])) * 16  # This keeps the slices aligned.
-    return _by_size(function, static, tensors, lambda *x: _in_blocks(function, static, x, rows))
+
+    def in_blocks(*tensors: Any) -> Any:
+        # A multiple of 16 rows keeps the slices aligned, so that they need no copy.
+        rows = 16 * math.ceil(_block_size() / (16 * tensors[0].shape[1]))
+        return _in_blocks(function, static, tensors, rows)
+
+    return _by_size(function, static, tensors, in_blocks, ROW_BLOCKS * _block_size())
 
 
 def _any_entries(function: Callable, static: Hashable, *tensors: Any) -> Any:
@@ -96,14 +113,16 @@ def _any_entries(function: Callable, static: Hashable, *tensors: Any) -> Any:
         results = _in_blocks(function, static, vectors, _block_size())
         return _map_rows(lambda x: tf.reshape(x, tf.shape(tensors[0])), results)
 
-    return _by_size(function, static, tensors, in_blocks)
+    return _by_size(function, static, tensors, in_blocks, _block_size())
 
 
-def _by_size(function: Callable, static: Hashable, tensors: tuple, in_blocks: Callable) -> Any:
+def _by_size(
+    function: Callable, static: Hashable, tensors: tuple, in_blocks: Callable, least: int
+) -> Any:
     if not xla_works():
         return function(static, *tensors)
     tensors = _local(tensors)
-    is_large = tf.size(tensors[0], tf.int64) >= _block_size()
+    is_large = tf.size(tensors[0], tf.int64) >= least
     result = tf.cond(is_large, lambda: in_blocks(*tensors), lambda: function(static, *tensors))
     if not tf.is_tensor(result):  # These are the losses, which get their derivatives elsewhere.
         return result
@@ -155,7 +174,11 @@ def _in_blocks(function: Callable, static: Hashable, tensors: tuple, rows: int) 
         tf.TensorArray(x.dtype, size, element_shape=[rows, *x.shape[1:]]) for x in _leaves(last)
     ]
     start = tf.zeros((), tf.int64), _written(stacks, full_blocks, last)
-    done = iter(tf.while_loop(lambda index, _: index < full_blocks, add_block, start)[1])
+    done = iter(
+        tf.while_loop(
+            lambda index, _: index < full_blocks, add_block, start, parallel_iterations=2
+        )[1]
+    )
     return _map_rows(lambda x: tf.reshape(next(done).stack(), [-1, *x.shape[1:]])[:count], last)
 
 

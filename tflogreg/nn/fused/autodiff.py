@@ -95,6 +95,8 @@ def _also(
 
 def _attach(value: tf.Tensor, inputs: Sequence[tf.Tensor], backward: Callable) -> tf.Tensor:
     """`value`, whose gradients by `inputs` are `backward(upstream)`."""
+    if tf.executing_eagerly():  # Each step needs a tensor of its own, which no tape has seen.
+        value = tf.stop_gradient(value)
     return backend.attach(value, lambda u, *_: backward(u), inputs, range(len(inputs)))
 
 
