@@ -83,7 +83,9 @@ def cell(kind, shape):
     calls = {name: partial(step(loss), labels, logits) for name, loss in losses.items()}
     calls["copy"] = partial(copy, logits)
     first = [timed(call)[0] for call in calls.values()]
-    return medians(calls, repeats=7, seconds=0.2), first[0]
+    # Each side runs alone, because one that took turns would pay for another's freed memory.
+    times = {name: medians({name: call}, 9, 0.1)[name] for name, call in calls.items()}
+    return times, first[0]
 
 
 def main():

@@ -23,13 +23,6 @@ def _log1p_ratio(low: float, degree: int) -> list[float]:
 _LOG1P_UNIT, _LOG1P_NEAR_0 = _log1p_ratio(0.0, 8), _log1p_ratio(-0.25, 11)
 _EXPM1_RATIO = [1 / math.factorial(k) for k in range(8, 0, -1)]  # For |x| < 0.5.
 
-# On a CPU, XLA sums rows up to this length faster as a product with a column of ones. A product
-# adds its terms in order, which would lose digits in longer rows, and a GPU would round to TF32.
-_LONGEST_PRODUCT = 512
-# Up to this length of a row, a pass over all the entries is faster than a scatter.
-_LONGEST_WHERE = 16
-
-
 # erfc is 0 in float64 beyond this.
 _ERFC_END = 28.0
 # This argument of erfc is the middle of the interval on which its polynomial is fitted.
@@ -80,6 +73,12 @@ class TensorArrays:
     times_ones: Any
     """Each row's sum, as a matrix product."""
     attach: Any
+
+    longest_product = 0
+    """On a CPU, XLA sums rows up to this length faster as a product with a column of ones. A
+    product adds its terms in order, which loses digits in long rows, and a GPU's rounds to TF32."""
+    longest_where = 0
+    """On a CPU, XLA passes over rows up to this length faster than it scatters into them."""
 
     @staticmethod
     def is_compiling() -> bool:
@@ -190,7 +189,7 @@ class TensorArrays:
 
     @classmethod
     def row_sum(cls, x: Array) -> Array:
-        if _is_matrix_within(x, _LONGEST_PRODUCT) and cls.is_compiling() and cls.is_for_cpu():
+        if _is_matrix_within(x, cls.longest_product) and cls.is_compiling() and cls.is_for_cpu():
             return x if x.shape[1] == 1 else cls.times_ones(x)
         return cls.sum(x, -1, keepdims=True)
 
@@ -215,7 +214,7 @@ class TensorArrays:
     @classmethod
     def overwrite(cls, x: Array, indices: Array, values: Any) -> Array:
         # A plain scatter is slow, and on a GPU the `where` is fused and costs nothing.
-        is_long = x.ndim == 2 and not _is_matrix_within(x, _LONGEST_WHERE)
+        is_long = x.ndim == 2 and not _is_matrix_within(x, cls.longest_where)
         is_cheaper = is_long and cls.is_compiling() and cls.is_for_cpu()
         return (cls.scatter if is_cheaper else cls.put)(x, indices, values)
 

@@ -88,6 +88,8 @@ class Arrays(TensorArrays):
 
     float32, float64, int32, int64 = jnp.float32, jnp.float64, jnp.int32, int
 
+    longest_product, longest_where = 16, 64
+
     sign, sqrt, square, atan = jnp.sign, jnp.sqrt, jnp.square, jnp.arctan
     exp, log, sigmoid = jnp.exp, jnp.log, jax.nn.sigmoid
     own_log1p, own_expm1 = jnp.log1p, jnp.expm1

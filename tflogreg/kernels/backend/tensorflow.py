@@ -39,6 +39,8 @@ class Arrays(TensorArrays):
 
     float32, float64, int32, int64 = tf.float32, tf.float64, tf.int32, tf.int64
 
+    longest_product, longest_where = 512, 16
+
     sign, sqrt, square, atan = tf.sign, tf.sqrt, tf.square, tf.math.atan
     exp, log, erfc, sigmoid = tf.exp, tf.math.log, tf.math.erfc, tf.sigmoid
     own_log1p, own_expm1 = tf.math.log1p, tf.math.expm1

@@ -16,6 +16,8 @@ from tflogreg.kernels.backend.arrays import TensorArrays, of_some
 LARGE = 2**18
 """From this many scores up, a function is compiled. One compilation serves all shapes."""
 
+_LONG_ROW = 1024
+
 
 class _Positions(list):
     """A list that `torch.func` takes for one argument, and doesn't look into."""
@@ -118,7 +120,7 @@ class Arrays(TensorArrays):
     @staticmethod
     def row_sum(x: torch.Tensor) -> torch.Tensor:
         # A compiled loop adds its terms in order, which in float32 loses digits in long rows.
-        is_loop = x.is_cpu and torch.compiler.is_compiling()
+        is_loop = x.is_cpu and torch.compiler.is_compiling() and x.shape[-1] > _LONG_ROW
         return x.sum(-1, keepdim=True, dtype=torch.float64 if is_loop else None).to(x.dtype)
 
     @classmethod
@@ -178,17 +180,32 @@ def _compiled(function: Callable, static: Hashable, *tensors: Any) -> Any:
     # Higher derivatives, and the transforms of `torch.func`, need to see the plain operations.
     if torch.is_grad_enabled() or internals.is_transforming():
         return function(static, *tensors)
-    tensors = tuple(x if x is None else x.detach().contiguous() for x in tensors)
-    # PyTorch compiles an axis of length 1 into the code.
-    kinds = tuple(
-        x if x is None else (x.dtype, x.device, *(n == 1 for n in x.shape)) for x in tensors
-    )
-    if (key := (function, static, kinds)) not in _programs:
+    tensors = tuple(x if x is None else x.detach() for x in tensors)
+    if (key := (function, static, *map(_kind, tensors))) not in _programs:
         _programs[key] = _program(functools.partial(function, static), tensors)
-    return _programs[key](*tensors)
+    results = _programs[key](*tensors)
+    if torch.is_tensor(results):
+        return results
+    *results, flags = results
+    if results[0].sum().isnan():
+        return function(static, *tensors)
+    return *results, tuple(flag.expand(results[0].shape) for flag in flags)
 
 
 _programs: dict[Hashable, Callable] = {}
+
+
+def _kind(x: torch.Tensor | None) -> Hashable:
+    """What a trace fixes about a tensor."""
+    if x is None:
+        return None
+    return (
+        x.dtype,
+        x.device,
+        x.is_contiguous(),
+        *((n == 1, n > _LONG_ROW) for n in x.shape[1:]),
+        x.shape[:1] == (1,),
+    )
 
 
 def _program(function: Callable, tensors: tuple) -> Callable:
@@ -196,7 +213,12 @@ def _program(function: Callable, tensors: tuple) -> Callable:
 
     class Function(torch.nn.Module):
         def forward(self, *tensors: Any) -> Any:
-            return function(*tensors)
+            results = function(*tensors)
+            if torch.is_tensor(results):
+                return results
+            # Storing the flags of valid inputs is slow. They are all true unless a loss is NaN.
+            true = torch.ones((), dtype=torch.bool, device=results[0].device)
+            return *results[:-1], (true,) * len(results[-1])
 
     lengths = tuple(x if x is None else [torch.export.Dim.AUTO] * x.ndim for x in tensors)
     graph = torch.export.export(Function(), tensors, dynamic_shapes=(lengths,), strict=False)
