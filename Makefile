@@ -28,7 +28,7 @@ test-extras: .venv-extras/installed
 	touch .venv/installed $@
 
 .venv-extras/installed: .venv-extras/pyvenv.cfg setup.cfg
-	.venv-extras/bin/python -m pip install --quiet --editable ".[test,pretrained]" torch
+	.venv-extras/bin/python -m pip install --quiet --editable ".[test,pretrained,torch]"
 	touch $@
 
 has_version = $(filter $(VERSION).%,$(shell $(1) --version 2>/dev/null))
