@@ -94,7 +94,11 @@ class Arrays(TensorArrays):
     @staticmethod
     def is_known_to_fail(condition: torch.Tensor) -> bool:
         try:
-            return not torch.compiler.is_compiling() and not condition.all()
+            if torch.compiler.is_compiling():
+                return False
+            # One flag that is broadcast to all entries needs only one look.
+            is_one = condition.numel() and not any(condition.stride())
+            return not (condition[(0,) * condition.ndim] if is_one else condition.all())
         except RuntimeError:  # It is being mapped, or has a shape and no values.
             return False
 
