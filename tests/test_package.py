@@ -23,10 +23,10 @@ IMPORTS = {
     "metrics": ["layers"],
     "models": ["metrics", "nn"],
     "solvers": ["families"],
-    "solving": ["models", "solvers"],
-    "estimators": ["solving"],
+    "last_layer": ["models", "solvers"],
+    "estimators": ["last_layer"],
     "datasets": ["families"],
-    "experiments": ["datasets", "solving"],
+    "experiments": ["datasets", "last_layer"],
     "cli": ["experiments"],
     "__main__": ["cli"],
 }

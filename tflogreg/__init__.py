@@ -26,8 +26,8 @@ if TYPE_CHECKING:
         nn,
         solvers,
     )
+    from tflogreg.last_layer import solve
     from tflogreg.solvers import Solution
-    from tflogreg.solving import solve
 
 __version__ = "0.3.0"
 
@@ -46,7 +46,7 @@ __all__ = [
     "solvers",
 ]
 
-_DEFINED_IN = {"Solution": "solvers", "solve": "solving"}
+_DEFINED_IN = {"Solution": "solvers", "solve": "last_layer"}
 
 # Importing `kernels` teaches the families to take tensors. The others register Keras classes.
 _LOADED_WITH_KERAS = ("kernels", "losses", "layers", "metrics", "models")
@@ -87,5 +87,15 @@ def _after_import(module: ModuleType) -> None:
             importlib.import_module(f"tflogreg.{part}")
 
 
+def _keras_solver(name: str) -> Any:
+    """The public names in `solvers` that `last_layer` defines. `solvers` itself knows no Keras."""
+    if name in ("linear_discriminant_analysis", "solve"):
+        return getattr(importlib.import_module("tflogreg.last_layer"), name)
+    raise AttributeError(f"module 'tflogreg.solvers' has no attribute {name!r}")
+
+
+wrapt.register_post_import_hook(
+    lambda module: setattr(module, "__getattr__", _keras_solver), "tflogreg.solvers"
+)
 for _name in _WATCHED:
     wrapt.register_post_import_hook(_after_import, _name)

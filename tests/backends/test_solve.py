@@ -61,7 +61,7 @@ def the_backends_own_data():
         loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, *others), 25, True)
         watched = x.clone().requires_grad_()
         return [(loader, None, None), (x.to_sparse(), *others), (watched, *others)]
-    return []  # tests/solving has TensorFlow's.
+    return []  # tests/last_layer has TensorFlow's.
 
 
 @pytest.mark.parametrize("backbone", [None, layers.Activation("linear")])

@@ -6,7 +6,7 @@ package imports only NumPy and SciPy.
 
 from tflogreg.families import labels, predictions
 from tflogreg.families.arrays import namespace
-from tflogreg.families.base import Family, Terms, checked
+from tflogreg.families.base import Family, checked
 from tflogreg.families.binary import BinaryLoss, Link, Logit
 from tflogreg.families.coded import CodedFamily, MultiLabel, OneVsOne, OneVsRest, TwoClass
 from tflogreg.families.config import LINKS, MARGINS, from_config, name_of, register, to_config
@@ -16,6 +16,7 @@ from tflogreg.families.links import Cloglog, Probit
 from tflogreg.families.options import logistic_family, svm_family
 from tflogreg.families.reflected import Reflected
 from tflogreg.families.softmax import Softmax
+from tflogreg.families.terms import Terms
 
 __all__ = [
     "LINKS",

@@ -1,39 +1,11 @@
 """What every family provides."""
 
-import dataclasses
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tflogreg.families.arrays import Array, namespace, quiet
-
-if TYPE_CHECKING:
-    from tflogreg.families.binary import Link
-
-
-class Terms(NamedTuple):
-    """A loss and its first two derivatives by the scores. Those not asked for may be `None`."""
-
-    value: Array
-    gradient: Array = None
-    curvature: Any = None
-    """An array for a binary loss. For a family, each row's Hessian as a `hessians.Hessians`."""
-
-
-class HashableFields:
-    """The base of frozen dataclasses that must be hashable and fit in a JSON config."""
-
-    def __post_init__(self) -> None:
-        assert dataclasses.is_dataclass(self)
-        for field in dataclasses.fields(self):
-            object.__setattr__(self, field.name, _hashable(getattr(self, field.name)))
-
-
-def _hashable(value: Any) -> Any:
-    if hasattr(value, "__array__"):
-        value = np.asarray(value).tolist()
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+from tflogreg.families.binary import Link
+from tflogreg.families.terms import HashableFields, Terms
 
 
 class Family(HashableFields, ABC):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from tflogreg.families.arrays import Array, namespace, quiet
-from tflogreg.families.base import HashableFields, Terms
+from tflogreg.families.terms import HashableFields, Terms
 
 type Sides = tuple[Array, Array]
 """A quantity for a positive label, and the same quantity for a negative one."""

@@ -7,7 +7,7 @@ probability that is clipped gets no gradient.
 from collections.abc import Callable
 
 from tflogreg.families.arrays import Array, namespace, quiet
-from tflogreg.families.base import Terms
+from tflogreg.families.terms import Terms
 
 type Formula = Callable[[Array], Terms]
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from tflogreg.families import hessians, predictions
 from tflogreg.families.arrays import Array, namespace, quiet
-from tflogreg.families.base import Family, Terms
+from tflogreg.families.base import Family
 from tflogreg.families.binary import BinaryLoss, Link, Sides
 from tflogreg.families.hinge import NO_PROBABILITIES
 from tflogreg.families.softmax import log_softmax
+from tflogreg.families.terms import Terms
 
 MAX_ONE_VS_ONE_CLASSES = 256
 """One-vs-one has a score for each pair of classes: 32,640 at this limit."""

@@ -3,8 +3,8 @@
 import math
 
 from tflogreg.families.arrays import Array, namespace, quiet
-from tflogreg.families.base import Terms
 from tflogreg.families.softmax import softmax_with_log
+from tflogreg.families.terms import Terms
 
 # For |d| under this, so many terms of its series give `exp(-d) - 1 + d` to a dtype's precision.
 _SERIES_END, _SERIES_TERMS = 0.5, {32: 7, 64: 14}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tflogreg.families import clipped
 from tflogreg.families.arrays import Array, namespace, quiet
-from tflogreg.families.base import Terms
 from tflogreg.families.binary import FromTerms, Logit
+from tflogreg.families.terms import Terms
 
 
 def _power(base: Array, gamma: float) -> Array:

@@ -6,8 +6,9 @@ from typing import ClassVar, cast
 
 from tflogreg.families import hessians
 from tflogreg.families.arrays import Array, namespace, quiet
-from tflogreg.families.base import Family, Terms
+from tflogreg.families.base import Family
 from tflogreg.families.binary import FromTerms, weighted_sum
+from tflogreg.families.terms import Terms
 
 NO_PROBABILITIES = (
     "A support vector machine has no probabilities: its scores are margins. Predict classes, or "

@@ -11,8 +11,8 @@ from functools import partial
 from typing import ClassVar
 
 from tflogreg.families.arrays import Array, namespace, quiet
-from tflogreg.families.base import Terms
 from tflogreg.families.binary import FromTerms, Link, Sides, weighted_sum
+from tflogreg.families.terms import Terms
 
 _SQRT_2PI = math.sqrt(2.0 * math.pi)
 # From this score on, this many terms of Laplace's continued fraction give the Mills ratio to 1e-16.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tflogreg.families.arrays import Array
-from tflogreg.families.base import Terms
 from tflogreg.families.binary import FromTerms, Link
+from tflogreg.families.terms import Terms
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import ClassVar, NamedTuple
 
 from tflogreg.families import hessians
 from tflogreg.families.arrays import Array, namespace, quiet
-from tflogreg.families.base import Family, Terms
+from tflogreg.families.base import Family
+from tflogreg.families.terms import Terms
 
 # Subnormal numbers may be flushed to 0, but many of them can add up to a normal number. So the
 # exponentials are "lifted": multiplied by this power of 2, which rounds nothing.

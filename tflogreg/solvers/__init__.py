@@ -1,6 +1,6 @@
 """Exact fitting: a design (dense, sparse or streamed rows), a family and a penalty."""
 
-import importlib
+from collections.abc import Callable
 from typing import Any
 
 from tflogreg.solvers.data.design import Design
@@ -20,9 +20,5 @@ __all__ = [
     "fit_path",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    # These two work on Keras models, so they load TensorFlow only when they are used.
-    if name in ("linear_discriminant_analysis", "solve"):
-        return getattr(importlib.import_module("tflogreg.solving"), name)
-    raise AttributeError(f"module 'tflogreg.solvers' has no attribute {name!r}")
+__getattr__: Callable[[str], Any]
+"""The root package sets this, to add the functions that work on Keras models."""

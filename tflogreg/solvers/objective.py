@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflogreg.families import Family
-from tflogreg.families.base import Terms
+from tflogreg.families.terms import Terms
 from tflogreg.solvers.data.blocks import Block
 from tflogreg.solvers.data.design import Design
 from tflogreg.solvers.solution import Penalty

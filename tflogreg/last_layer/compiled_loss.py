@@ -8,8 +8,8 @@ import keras
 
 from tflogreg import losses
 from tflogreg.kernels import internals
-from tflogreg.solving import loss_kinds
-from tflogreg.solving.loss_kinds import CompiledLoss, display_name, not_convex
+from tflogreg.last_layer import loss_kinds
+from tflogreg.last_layer.loss_kinds import CompiledLoss, display_name, not_convex
 
 # The names of each class and of its function, in `keras.losses` and in `tflogreg.losses`.
 _READERS: dict[tuple[str, str], type[CompiledLoss]] = {

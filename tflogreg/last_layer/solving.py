@@ -11,6 +11,8 @@ import numpy as np
 from tqdm import tqdm
 
 from tflogreg.families import arguments
+from tflogreg.last_layer import precision
+from tflogreg.last_layer.model_rows import ModelRows
 from tflogreg.layers import batches, tensors
 from tflogreg.solvers.data.design import Design
 from tflogreg.solvers.data.machine import spare_memory
@@ -18,8 +20,6 @@ from tflogreg.solvers.data.spool import STREAM_MEMORY, Spool
 from tflogreg.solvers.data.workers import Workers
 from tflogreg.solvers.fitting import check_limits, fit
 from tflogreg.solvers.solution import Fit, Penalty, Solution
-from tflogreg.solving import precision
-from tflogreg.solving.model_rows import ModelRows
 
 
 def solve(
@@ -123,7 +123,7 @@ def _machines(model: keras.Model) -> tuple[Workers, Callable[[int], Any]]:
     """
     if keras.config.backend() != "tensorflow":
         return Workers(), lambda num_scores: None
-    from tflogreg.solving.tensorflow import distribution, products
+    from tflogreg.last_layer.tensorflow import distribution, products
 
     strategy = distribution.strategy_of(model)
     return distribution.workers_of(strategy), partial(products.placement, strategy)

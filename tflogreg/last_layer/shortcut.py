@@ -10,9 +10,9 @@ import keras
 import numpy as np
 from scipy import sparse
 
+from tflogreg.last_layer.finding import LastLayer
 from tflogreg.layers.standardize import Standardize
 from tflogreg.layers.tensors import real_dtype
-from tflogreg.solving.last_layer import LastLayer
 
 _SIMPLE_LAYERS = (
     keras.layers.InputLayer,

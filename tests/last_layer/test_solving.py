@@ -11,9 +11,9 @@ from keras import layers, regularizers
 from scipy import sparse
 
 import tflogreg
+from tflogreg.last_layer import solving
 from tflogreg.models import linear_svm, logistic_regression
 from tflogreg.solvers import ConvergenceWarning
-from tflogreg.solving import solving
 
 _random = np.random.default_rng(0)
 X = _random.normal(size=(120, 4)).astype("float32")

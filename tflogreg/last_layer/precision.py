@@ -17,11 +17,11 @@ from keras import ops
 from scipy import sparse
 
 from tflogreg.families import Family
+from tflogreg.last_layer.finding import LastLayer
 from tflogreg.layers import batches
 from tflogreg.solvers import Fit, Solution
 from tflogreg.solvers.data.rows import Rows
 from tflogreg.solvers.data.workers import Workers
-from tflogreg.solving.last_layer import LastLayer
 
 # The spacing of each dtype's numbers next to 1, from the coarsest.
 _EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}

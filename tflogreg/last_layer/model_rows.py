@@ -9,10 +9,10 @@ import keras
 import numpy as np
 from scipy import sparse
 
+from tflogreg.last_layer import compiled_loss, finding, precision, preprocessing, shortcut
 from tflogreg.layers import batches, tensors
 from tflogreg.solvers.data import rows
 from tflogreg.solvers.data.rows import Rows
-from tflogreg.solving import compiled_loss, last_layer, precision, preprocessing, shortcut
 
 
 class ModelRows:
@@ -50,8 +50,8 @@ class ModelRows:
         example = first[0].x if first else _blank_inputs(model)
         _check_shape(model, example, self._is_dataset)
 
-        self.last = last_layer.find(model, example)
-        self.penalty = dataclasses.replace(last_layer.penalty_of(self.last.dense), **overrides)
+        self.last = finding.find(model, example)
+        self.penalty = dataclasses.replace(finding.penalty_of(self.last.dense), **overrides)
         self.loss = read_loss(self.last.dense.units, self.last.activations)
         if self.loss.reduction == "sum" and (self.penalty.on_kernel or self.penalty.on_bias):
             raise ValueError(

@@ -8,12 +8,12 @@ import keras
 import numpy as np
 
 from tflogreg.kernels import internals
+from tflogreg.last_layer.loss_kinds import display_name
+from tflogreg.last_layer.tracing import TracedModel, refuse
 from tflogreg.layers import tensors
 from tflogreg.layers.batches import as_array, split
 from tflogreg.layers.head import InDefaultPrecision
 from tflogreg.solvers.solution import Penalty
-from tflogreg.solving.loss_kinds import display_name
-from tflogreg.solving.tracing import TracedModel, refuse
 
 _ACTIVATION_LAYERS = (keras.layers.Activation, keras.layers.Softmax)
 
