@@ -1,12 +1,19 @@
 """Estimators that each release pickled still load, predict and summarise as they did then."""
 
+import io
 import json
 import pickle
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
+
+import tflogreg
+from tflogreg import estimators, families
+from tflogreg.estimators import migrations, state
 
 STORED = Path(__file__).parents[1] / "stored"
 EXPECTED = {
@@ -14,14 +21,18 @@ EXPECTED = {
     for path in sorted(STORED.glob("*/estimators/expected.json"))
 }
 CASES = [(version, name) for version in EXPECTED for name in EXPECTED[version]["estimators"]]
+IN_JOBLIB = [(path.parts[-3], path.stem) for path in sorted(STORED.glob("*/estimators/*.joblib"))]
+
+
+def opened(version, name):
+    return pickle.loads((STORED / version / "estimators" / f"{name}.pickle").read_bytes())
 
 
 def load(version, name):
     """The estimator, some rows in the form that it takes, and what it gave for them."""
-    estimator = pickle.loads((STORED / version / "estimators" / f"{name}.pickle").read_bytes())
-    stored = EXPECTED[version]
+    estimator, stored = opened(version, name), EXPECTED[version]
     rows = pd.DataFrame(stored["rows"], columns=stored.get("columns"))
-    if estimator.formula is None:
+    if getattr(estimator, "formula", None) is None:
         names = getattr(estimator, "feature_names_in_", None)
         rows = rows.to_numpy() if names is None else rows[names]
     return estimator, rows, stored["estimators"][name]
@@ -30,14 +41,28 @@ def load(version, name):
 @pytest.mark.parametrize(("version", "name"), CASES)
 def test_a_stored_estimator_predicts_and_summarises_as_it_did(version, name):
     estimator, rows, stored = load(version, name)
-    estimator = pickle.loads(pickle.dumps(estimator))
-    assert type(estimator).__name__ in repr(estimator)
+    check(estimator, rows, stored)
+    check(pickle.loads(pickle.dumps(estimator)), rows, stored)
+
+
+@pytest.mark.parametrize(("version", "name"), IN_JOBLIB)
+def test_so_does_one_that_joblib_saved(version, name, tmp_path):
+    _, rows, stored = load(version, name)
+    estimator = joblib.load(STORED / version / "estimators" / f"{name}.joblib")
+    check(estimator, rows, stored)
+    joblib.dump(estimator, tmp_path / "again")
+    check(joblib.load(tmp_path / "again", mmap_mode="r"), rows, stored)
+
+
+def check(estimator, rows, stored):
+    assert type(clone(estimator)).__name__ in repr(estimator)
     for method, expected in stored["outputs"].items():
         found = getattr(estimator, method)(rows)
         if method == "predict":
             assert found.tolist() == expected
         else:
-            np.testing.assert_allclose(found, expected, rtol=1e-9)
+            rtol = 1e-5 if found.dtype == np.float32 else 1e-9
+            np.testing.assert_allclose(found, expected, rtol=rtol)
     for expected in stored["summaries"]:
         summary = estimator.summary(**expected["arguments"])
         assert str(summary).startswith(expected["title"])
@@ -60,3 +85,63 @@ def test_an_estimator_of_0_1_gives_what_its_sums_allow_and_refuses_the_rest():
         estimator.summary(weights="sampling")
     with pytest.raises(ValueError, match="l2=0"):
         load("0.1", "default")[0].summary()
+
+
+@pytest.mark.parametrize("version", EXPECTED)
+def test_a_stored_summary_and_an_unfitted_estimator_open(version):
+    summary = opened(version, "summary")
+    printed = (STORED / version / "estimators" / "summary.txt").read_text(encoding="utf-8")
+    assert summary.title in printed and summary.title in str(summary)
+    assert f"{summary.aic:.3f}" in printed and f"{summary.lr_statistic:.3f}" in printed
+    frame = pd.DataFrame({"dose": [0, 1, 2, 3]})
+    unfitted = opened(version, "unfitted").set_params(formula="~ dose")
+    assert unfitted.fit(frame, [0, 1, 0, 1]).coef_names_ == ["dose"]
+
+
+def classes_named_by(pickled):
+    named = []
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.append((module, name, found := super().find_class(module, name)))
+            return found
+
+    Recorder(io.BytesIO(pickled)).load()
+    return named
+
+
+@pytest.mark.parametrize(("version", "name"), CASES)
+def test_a_new_pickle_names_no_internal_class(version, name):
+    check_names(pickle.dumps(opened(version, name)))
+
+
+@pytest.mark.parametrize("firth", [False, True])
+def test_a_new_fit_s_pickle_names_no_internal_class(firth):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.random(90), "g": list("abc") * 30, "y": [0, 1] * 45})
+    formula = "y ~ bs(x, df=3) + C(g, contr.sum) + scale(np.cos(9 * x))"
+    fitted = estimators.LogisticRegression(l2=0, formula=formula, firth=firth).fit(frame)
+    check_names(pickle.dumps([fitted, fitted.summary()]), "pandas", "pyarrow")
+
+
+def check_names(pickled, *libraries):
+    public = [getattr(part, name) for part in (estimators, families) for name in part.__all__]
+    for module, name, found in classes_named_by(pickled):
+        if module.startswith("tflogreg"):
+            assert found in [*public, tflogreg.Solution], (module, name)
+        else:  # Pipelines, splitters and links are the user's own objects.
+            allowed = ["builtins", "numpy", "sklearn", "tests", *libraries]
+            assert module.split(".")[0] in allowed, (module, name)
+
+
+def test_a_later_format_is_refused():
+    estimator = estimators.LinearSVM()
+    with pytest.raises(ValueError, match="Upgrade tflogreg"):
+        estimator.__setstate__(estimator.__getstate__() | {"_format": state.FORMAT + 1})
+
+
+def test_no_stand_in_hides_a_real_module():
+    root = Path(tflogreg.__file__).parents[1]
+    for module in migrations.OLD_MODULES:
+        path = root.joinpath(*module.split("."))
+        assert not path.with_suffix(".py").exists() and not (path / "__init__.py").exists()

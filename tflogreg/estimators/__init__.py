@@ -1,6 +1,5 @@
 """scikit-learn estimators over the exact solvers, with standard errors."""
 
-from tflogreg.estimators import migrations  # noqa: F401
 from tflogreg.estimators.cross_validation import LogisticRegressionCV
 from tflogreg.estimators.lda import LinearDiscriminantAnalysis
 from tflogreg.estimators.logistic import LogisticRegression

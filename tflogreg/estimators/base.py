@@ -13,9 +13,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tflogreg import families, solvers
-from tflogreg.estimators import fitting, inputs, scoring, training
+from tflogreg.estimators import fitting, inputs, scoring, state, training
 from tflogreg.estimators.coding import check_complete, check_finite
-from tflogreg.estimators.training import Features, TrainingData
+from tflogreg.estimators.training import TrainingData
 from tflogreg.families import arguments
 
 if TYPE_CHECKING:
@@ -31,11 +31,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     """A family with its coefficients, which a subclass finds in `_fit`."""
 
     dtype: Any
-
-    # These are the defaults for pickles of version 0.1, which lack the attributes.
-    formula: str | None = None
-    _features = Features()
-    _event_sign = 1
+    formula: str | None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. A weight of 3 equals three copies of a row.
@@ -79,6 +75,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def encode(self, X: Any) -> Any:
         """The matrix of features that `coef_` multiplies, and that `to_keras()` models take."""
+        check_is_fitted(self, "coef_")
         rows = self._inputs(X, 0.0 if "offset" in self._features.given else None)
         check_complete(rows.columns, "Drop or fill those rows.")
         return rows.x
@@ -106,6 +103,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         )
         models.head_of(model).set_weights([self.coef_.T, self.intercept_])
         return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return state.pack(super().__getstate__())
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        super().__setstate__(state.unpack(pickled))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

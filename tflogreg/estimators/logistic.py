@@ -71,8 +71,6 @@ class LogisticRegression(Logistic):
     x0         0.594084  0.432242
     """
 
-    firth = False  # This is the default for pickles of version 0.1, which lack it.
-
     def __init__(
         self,
         l1: float = 0.0,

@@ -1,29 +1,77 @@
-"""Lets pickles of version 0.1 load. They name two modules that have since been renamed.
+"""Upgrades the estimators that earlier releases pickled. No other module knows their old paths.
 
-A pickle names the estimator's class before those, so this module is always imported in time.
+Releases 0.1 and 0.2 pickled internal classes by their module paths. Each such path is entered in
+`sys.modules`, where `pickle` looks first, with stand-ins that only hold their fields. A pickle
+names the estimator's own class before those, so this module is always imported in time.
 """
 
 import sys
 import types
+from collections import namedtuple
 from typing import Any
 
 from tflogreg import families
-from tflogreg.estimators import evidence
-from tflogreg.solvers import information
+
+type State = dict[str, Any]
 
 
-class OldEvidence:
-    """Loads version 0.1's `Evidence`, which stored its link by name, as the current class."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, link=families.LINKS[state["link"]]())
-        self.__class__ = evidence.Evidence  # type: ignore[assignment]
+class Record:
+    """Stands in for a dataclass."""
 
 
-def _provide(name: str, **classes: type) -> None:
-    sys.modules[name] = module = types.ModuleType(name)
-    vars(module).update(classes)
+Variable = namedtuple("Variable", ["kind", "names", "features", "column", "values"])
+
+OLD_MODULES: dict[str, dict[str, type]] = {
+    "tflogreg.estimators.inference": {"Evidence": Record},
+    "tflogreg.solvers.inference": {"Information": Record},
+}
+"""No real module can have one of these paths, because its stand-in would hide it."""
+
+for _path, _classes in OLD_MODULES.items():
+    sys.modules[_path] = types.ModuleType(_path)
+    vars(sys.modules[_path]).update(_classes)
 
 
-_provide("tflogreg.estimators.inference", Evidence=OldEvidence)
-_provide("tflogreg.solvers.inference", Information=information.Information)
+def upgrade(state: State) -> State:
+    """An estimator's pickled state, in the current format or a later one."""
+    if "_format" not in state:
+        state["_format"] = 2 if "formula" in state else 1
+    for number, step in {1: _from_release_0_1, 2: _from_release_0_2}.items():
+        if state["_format"] == number:
+            step(state)
+            state["_format"] += 1
+    return state
+
+
+def _from_release_0_1(state: State) -> None:
+    """It had no formulas, tables or Firth's fit, and stored the evidence's link by name."""
+    state["formula"] = None
+    if "link" in state and "l2" in state:  # Only `LogisticRegression` has both.
+        state["firth"] = False
+    if "coef_" in state:
+        state["_features"], state["_event_sign"] = types.SimpleNamespace(coding=None), 1
+    if not isinstance(state.get("_evidence", ""), str):
+        evidence = state["_evidence"] = types.SimpleNamespace(**vars(state["_evidence"]))
+        evidence.link = families.LINKS[evidence.link]()
+
+
+def _from_release_0_2(state: State) -> None:
+    """It stored records as objects, which become dictionaries."""
+    if "coef_" not in state:
+        return
+    state["_penalty"] = _fields(state["_penalty"])
+    features = state["_features"] = _fields(state["_features"])
+    if features["coding"] is not None:
+        coding = features["coding"] = _fields(features["coding"])
+        coding["variables"] = [variable._asdict() for variable in coding["variables"]]
+        if "formula" in coding:
+            coding["formula"] = _fields(coding["formula"])
+    if not isinstance(state.get("_evidence", ""), str):
+        evidence = state["_evidence"] = _fields(state["_evidence"])
+        evidence["information"] = _fields(evidence["information"])
+        if evidence.get("profiles"):
+            evidence["profiles"] = [_fields(profile) for profile in evidence["profiles"]]
+
+
+def _fields(record: Any) -> State:
+    return dict(vars(record))  # A copy, since two estimators in one pickle may share a record.

@@ -1,0 +1,81 @@
+"""What a pickled estimator holds: plain values and public classes, under a format number.
+
+Our internal records are stored as dictionaries of their fields, so that their classes are free to
+move. A new field with a default needs nothing more. To rename or drop a field, or to change its
+meaning, raise `FORMAT` and add a step to `migrations.upgrade`.
+"""
+
+import dataclasses
+from typing import Any
+
+from tflogreg import solvers
+from tflogreg.estimators import migrations
+from tflogreg.estimators.coding import ColumnCoding, Variable
+from tflogreg.estimators.evidence import Evidence
+from tflogreg.estimators.training import Features
+from tflogreg.solvers.information import Information
+from tflogreg.solvers.profiles import Profile
+
+FORMAT = 3
+"""Releases 0.1 and 0.2 stored no number. `migrations` calls their formats 1 and 2."""
+
+type State = dict[str, Any]
+
+
+def pack(attributes: State) -> State:
+    """The state to pickle for an estimator with these attributes."""
+    records = {name: _plain(attributes[name]) for name in _READERS if name in attributes}
+    return {**attributes, **records, "_format": FORMAT}
+
+
+def unpack(state: State) -> State:
+    """The attributes of an estimator that this release or an earlier one pickled."""
+    state = migrations.upgrade(dict(state))
+    if (found := state.pop("_format")) > FORMAT:
+        raise ValueError(
+            "A later release of tflogreg pickled this estimator. Upgrade tflogreg to load it. "
+            f"Expected a format of at most {FORMAT}. Received: format {found}"
+        )
+    return state | {name: read(state[name]) for name, read in _READERS.items() if name in state}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Variable):
+        return value._asdict()
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if dataclasses.is_dataclass(value):
+        # A link is a public class, or the user's own. So are the values of a column's levels.
+        kept = ("link", "levels", "classes")
+        return {name: v if name in kept else _plain(v) for name, v in vars(value).items()}
+    return value
+
+
+def _features(fields: State) -> Features:
+    return Features(**fields | {"coding": fields["coding"] and _coding(fields["coding"])})
+
+
+def _coding(fields: State) -> Any:
+    fields = fields | {"variables": [Variable(**variable) for variable in fields["variables"]]}
+    if "formula" not in fields:
+        return ColumnCoding(**fields)
+    from tflogreg.estimators import formula_coding, formulas  # These import formulaic.
+
+    formula = formulas.Formula(**fields["formula"])
+    return formula_coding.FormulaCoding(**fields | {"formula": formula})
+
+
+def _evidence(fields: State | str) -> Evidence | str:
+    if isinstance(fields, str):  # It says why the fit has no summary.
+        return fields
+    fields = fields | {"information": Information(**fields["information"])}
+    if profiles := fields.get("profiles"):
+        fields["profiles"] = tuple(Profile(**profile) for profile in profiles)
+    return Evidence(**fields)
+
+
+_READERS: dict[str, Any] = {
+    "_features": _features,
+    "_evidence": _evidence,
+    "_penalty": lambda fields: solvers.Penalty(**fields),
+}
