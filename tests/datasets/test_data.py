@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tflogreg import datasets
+from tflogreg import datasets, memory
+from tflogreg.datasets import npz
 
 
 def arrays(**changes):
@@ -97,6 +98,28 @@ def test_an_npz_that_cannot_fit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=1e7))
     with pytest.raises(MemoryError, match=r"a\.npz.*limit"):
         datasets.load(tmp_path / "a.npz")
+
+
+def test_the_limit_of_a_cgroup_counts_too(tmp_path, monkeypatch):
+    np.savez(tmp_path / "a.npz", **arrays())
+    (tmp_path / "own").write_text("0::/\n")
+    (tmp_path / "memory.max").write_text("1000000\n")
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
+    with pytest.raises(MemoryError, match=r"a\.npz.*limit is 0\.0 GB"):
+        datasets.load(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("read", [datasets.load, npz.rows_to_label])
+@pytest.mark.parametrize(
+    ("intact", "damaged"), [(b"(9000, 4)", b"(1000, 4)"), (b"\7" * 8, bytes(8))], ids=str
+)
+def test_an_npz_with_a_wrong_checksum_is_named(tmp_path, read, intact, damaged):
+    path = tmp_path / "a.npz"
+    np.savez(path, x=np.full((9000, 4), 7, np.uint8), y=np.arange(9000) % 2)
+    path.write_bytes(path.read_bytes().replace(intact, damaged, 1))
+    with pytest.raises(ValueError, match=r"x\.npy in .*a\.npz.*CRC"):
+        read(path)
 
 
 def test_an_npz_member_that_is_no_array_is_named(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tflogreg import experiments
-from tflogreg.experiments.features import extract
+from tflogreg.experiments.features.extraction import extract
 
 
 @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "facebook/dinov2-small"])

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import tflogreg
 from tflogreg import families as f
+from tflogreg import memory
 from tflogreg.solvers import Design, Penalty, fit
 from tflogreg.solvers.data import machine
 
@@ -84,7 +85,7 @@ def test_a_cgroup_limit_keeps_the_features_from_being_copied(line, file, tmp_pat
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
     assert Design.from_arrays(x, Y).chunks is None
     np.testing.assert_allclose(fitted(x).kernel, expected, atol=1e-7)

@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with interrupts.exiting_at_once():
             run = arguments.prepare(arguments)
             _load_keras()
-        with interrupts.raising_repeatedly():
+        with interrupts.raising():
             status = run()
             sys.stdout.flush()
         return status

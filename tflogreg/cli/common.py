@@ -9,7 +9,8 @@ from typing import Any
 
 from tflogreg.datasets import Data, sizing, sources
 from tflogreg.datasets.named import OTHER_KINDS
-from tflogreg.experiments import options, output
+from tflogreg.experiments import options
+from tflogreg.experiments.results import layout, writing
 
 
 def add_training_arguments(parser: argparse.ArgumentParser, default_out: str) -> None:
@@ -44,7 +45,7 @@ def checked_training_options(arguments: argparse.Namespace) -> dict[str, Any]:
     options.checked_seed(arguments.seed)
     sizing.checked_size(arguments.image_size)
     if arguments.out is not None:
-        output.check_folder(Path(arguments.out).expanduser(), [], arguments.overwrite)
+        writing.check_folder(Path(arguments.out).expanduser(), [], arguments.overwrite)
     return {name: vars(arguments)[name] for name in ("features", "image_size", "out", "overwrite")}
 
 
@@ -71,9 +72,9 @@ def print_data(data: Data) -> None:
 def print_next_steps(out: Path, *more_lines: str) -> None:
     print(
         "\nNext:",
-        f"  read the report   {out / output.REPORT}",
-        f"  see every score   {out / output.RESULTS}",
-        f"  use the model     {out / output.BEST_MODEL}",
+        f"  read the report   {out / layout.REPORT}",
+        f"  see every score   {out / layout.RESULTS}",
+        f"  use the model     {out / layout.BEST_MODEL}",
         f"  label new data    tflogreg predict {shlex.quote(str(out))} INPUT --out labels.csv",
         *more_lines,
         sep="\n",

@@ -1,18 +1,14 @@
-"""Making Ctrl-C and SIGTERM end a command cleanly, whatever it is doing at the time."""
+"""Making Ctrl-C and SIGTERM end a command cleanly."""
 
-import _thread
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
 
 MESSAGE = "\ntflogreg: interrupted."
 STATUS = 130
-_REPEAT_SECONDS = 0.01
 
 
 @contextmanager
@@ -28,50 +24,21 @@ def exiting_at_once() -> Iterator[None]:
 
 
 @contextmanager
-def raising_repeatedly() -> Iterator[None]:
-    """Turn a signal into a `KeyboardInterrupt` that is certain to leave the block.
-
-    Python discards an exception that is raised in a finaliser, and some libraries catch it or turn
-    it into another. So it is raised again and again, except while code is cleaning up after it.
-    """
-    received: list[int] = []
-    ended = False
+def raising() -> Iterator[None]:
+    """Turn a signal into a `KeyboardInterrupt`, so that unfinished files are removed."""
+    received = []
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        if not received:
-            received.append(number)
-            repeater.start()
-        if not ended and not _is_cleaning_up():
-            raise KeyboardInterrupt
+        received.append(number)
+        raise KeyboardInterrupt
 
-    def repeat() -> None:
-        while not stop.wait(_REPEAT_SECONDS):
-            _thread.interrupt_main(signal.Signals(received[0]))
-
-    def hide_discarded(unraisable: Any) -> None:
-        if not received:
-            original_hook(unraisable)
-
-    stop, repeater = threading.Event(), threading.Thread(target=repeat, daemon=True)
-    original_hook, sys.unraisablehook = sys.unraisablehook, hide_discarded
     with _handled_by(interrupt):
         try:
             yield
-        finally:
-            ended = True
-            stop.set()
-            sys.unraisablehook = original_hook
-            if received:
-                repeater.join()
-                raise KeyboardInterrupt
-
-
-def _is_cleaning_up() -> bool:
-    """Whether the running code is in an `except` or `finally` block after a `KeyboardInterrupt`."""
-    error = sys.exception()
-    while error is not None and not isinstance(error, KeyboardInterrupt):
-        error = error.__context__
-    return error is not None
+        except Exception as error:
+            if received:  # A library has turned the interrupt into an error of its own.
+                raise KeyboardInterrupt from error
+            raise
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tflogreg import experiments
-from tflogreg.experiments import input_files, output
+from tflogreg.experiments.predicting import input_files
+from tflogreg.experiments.results import writing
 
 
 def add_command(commands: Any) -> None:
@@ -29,7 +30,7 @@ def add_command(commands: Any) -> None:
 def _prepare(arguments: argparse.Namespace) -> Callable[[], int]:
     input_files.list_inputs(arguments.model, arguments.inputs)
     if arguments.out is not None:
-        output.check_file(Path(arguments.out).expanduser(), arguments.overwrite)
+        writing.check_file(Path(arguments.out).expanduser(), arguments.overwrite)
 
     def run() -> int:
         result = experiments.predict(

@@ -12,8 +12,9 @@ from typing import Any
 
 from tflogreg import experiments
 from tflogreg.cli import common
-from tflogreg.experiments import options, output
-from tflogreg.experiments.grid import FEATURE_NORMALIZATIONS
+from tflogreg.experiments import options
+from tflogreg.experiments.results import layout
+from tflogreg.experiments.sweeping.grid import FEATURE_NORMALIZATIONS
 
 _LINE_WIDTH = 100
 _AXES = {
@@ -71,7 +72,8 @@ def _new_folder(data: str) -> Path:
 
 
 def _print_result(result: experiments.SweepResult, out: Path) -> None:
-    from tflogreg.experiments import effects  # This imports pandas, which `--help` doesn't need.
+    # This imports pandas, which `--help` doesn't need.
+    from tflogreg.experiments.sweeping import effects
 
     common.print_data(result.data)
     print("\nThe best runs, by accuracy on the held-out tenth of the training rows:")
@@ -82,5 +84,5 @@ def _print_result(result: experiments.SweepResult, out: Path) -> None:
         print(textwrap.fill(answer, _LINE_WIDTH, subsequent_indent="  "))
     if cautions := effects.cautions(result.table):
         print("", textwrap.fill(" ".join(cautions), _LINE_WIDTH), sep="\n")
-    logs = shlex.quote(str(out / output.LOGS))
+    logs = shlex.quote(str(out / layout.LOGS))
     common.print_next_steps(out, f"  explore the runs  tensorboard --logdir {logs}")

@@ -23,7 +23,8 @@ def values(
     if image.mode[0] in "IF":
         return np.asarray(image), None
     # Pillow has no 16-bit colour mode, and keeps the high byte of each value. Decoding the file
-    # again, as if it had the other byte order, gives the low bytes.
+    # again, as if it had the other byte order, gives the low bytes. Without them, a 12-bit
+    # photo would have only 16 shades.
     raw_mode = _raw_mode(image)
     is_grey = raw_mode == "LA;16B"
     # For grey with alpha, reading the four bytes as ARGB puts the low grey byte in the red channel.

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tflogreg.datasets import arrays, duplicates, memory
+from tflogreg import memory
+from tflogreg.datasets import arrays, duplicates
 from tflogreg.datasets.image_set import ImageSet, open_images
 from tflogreg.datasets.images import ImageFormat, ImageSource
 from tflogreg.datasets.sizing import Sizing, described

@@ -11,7 +11,8 @@ from typing import Any
 import joblib
 import numpy as np
 
-from tflogreg.datasets import bit_depth, images, memory
+from tflogreg import memory
+from tflogreg.datasets import bit_depth, images
 from tflogreg.datasets.images import ImageFormat, ImageSource, UnreadableImage
 from tflogreg.datasets.sizing import Sizing
 

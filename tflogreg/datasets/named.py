@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tflogreg.datasets import memory
+from tflogreg import memory
 from tflogreg.datasets.data import Data, from_arrays, from_images
 from tflogreg.datasets.sizing import Sizing
 from tflogreg.datasets.splits import TEST_FRACTION, stratified_split
@@ -144,8 +144,9 @@ def _download(builder: Any, name: str) -> None:
 def _no_retries_when_offline() -> Iterator[None]:
     """End a download whose host can't be reached, instead of retrying it for minutes.
 
-    tensorflow-datasets has no setting for its retries. urllib3 logs each one, from the thread that
-    is about to make it, so an exception from a log filter stops it.
+    tensorflow-datasets has no setting for its ten retries, which wait over three minutes in all.
+    urllib3 logs each one, from the thread that is about to make it, so an exception from a log
+    filter stops it.
     """
     from urllib3.exceptions import ConnectTimeoutError, ProxyError
 

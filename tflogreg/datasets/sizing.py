@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from tflogreg.datasets import memory
+from tflogreg import memory
 
 DEFAULT_SIDE = 32
 MAX_SIDE = 4096

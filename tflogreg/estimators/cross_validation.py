@@ -1,8 +1,10 @@
 """Logistic regression whose penalty is chosen by cross-validation."""
 
 import dataclasses
+import functools
 import numbers
 import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,11 +21,10 @@ from tflogreg.estimators.inputs import Inputs
 from tflogreg.estimators.logistic import Logistic
 from tflogreg.estimators.training import TrainingData
 from tflogreg.families import arguments
+from tflogreg.solvers import path
 
 _FOLD_TOL = 1e-6  # Fitting a fold more exactly than this doesn't change its held-out score.
 _NEGLIGIBLE = 1e-4  # A penalty of this size on a standardised feature hardly shrinks it.
-_SMALLEST_GAIN = 1e-7  # The range stops growing when the mean score gains less than this.
-_MOST_ADDED = 12  # The range is extended at most this many times, each time by a factor of ten.
 _BLOCK_ENTRIES = 2**20
 
 
@@ -146,26 +147,21 @@ class LogisticRegressionCV(Logistic):
             strengths = sorted(arguments.penalty("penalties", s) for s in self.penalties)[::-1]
         else:
             strengths = self._range(data, arguments.whole_number("penalties", self.penalties, 1))
-        folds, scores = self._fit_folds(data, family, splits, strengths, [None] * len(splits))
-        for _ in range(0 if is_listed else _MOST_ADDED):
-            end = _improving_end(self._means(scores))
-            if end is None:
-                break
-            added = strengths[end] * (0.1 if end else 10.0)
-            fits, column = self._fit_folds(
-                data, family, splits, [added], [fold[end] for fold in folds]
-            )
-            place = len(strengths) if end else 0
-            strengths.insert(place, added)
-            scores = np.insert(scores, place, column[:, 0], 1)
-            for fold, (fit,) in zip(folds, fits, strict=True):
-                fold.insert(place, fit)
-        best = _best(self._means(scores))
-        self.penalties_, self.scores_ = np.array(strengths), scores
+        walk = functools.partial(self._fit_folds, data, family, splits)
+        try:
+            steps, best = path.search(walk, strengths, extend=not is_listed)
+        except path.UndefinedLoss as error:
+            raise ValueError(
+                f"{error} Use a `cv` whose folds suit `scoring`, such as stratified ones. "
+                f"Received: cv={self.cv!r}, scoring={self.scoring!r}"
+            ) from None
+        self.penalties_ = np.array([step.strength for step in steps])
+        self.scores_ = -np.column_stack([step.losses for step in steps])
+        folds = list(zip(*(step.fits for step in steps), strict=True))
         self.coef_paths_ = np.array([[fit.kernel.T for fit in fold] for fold in folds])
         self.intercept_paths_ = np.array([[fit.bias for fit in fold] for fold in folds])
         _warn_of_failures(folds)
-        penalty = self._penalty_at(strengths[best])
+        penalty = self._penalty_at(steps[best].strength)
         self.l1_, self.l2_ = penalty.l1, penalty.l2
         # Start from a fold that had every class. A missing class gets a huge intercept, so that is
         # the fold with the smallest intercepts.
@@ -214,11 +210,12 @@ class LogisticRegressionCV(Logistic):
         data: TrainingData,
         family: families.Family,
         splits: list[tuple[np.ndarray, np.ndarray]],
-        strengths: list[float],
-        starts: list[Any],
-    ) -> tuple[list[list[solvers.Fit]], np.ndarray]:
-        """Each fold's fits at these strengths, and their scores."""
-        path, dtype = [self._penalty_at(strength) for strength in strengths], self._dtype()
+        strengths: Sequence[float],
+        neighbour: path.Step | None,
+    ) -> list[path.Step]:
+        """Each fold's fits at these strengths. Their losses are their negated scores."""
+        starts = neighbour.fits if neighbour else [None] * len(splits)
+        penalties, dtype = [self._penalty_at(strength) for strength in strengths], self._dtype()
         limits = {"tol": self.tol or _FOLD_TOL, "max_iter": self.max_iter}
         folds, scores = [], []
         for (train, test), start in zip(splits, starts, strict=True):
@@ -226,39 +223,17 @@ class LogisticRegressionCV(Logistic):
             # selecting them here would make a second copy.
             weights = data.sample_weight * np.bincount(train, minlength=len(data.labels))
             fold = dataclasses.replace(data, sample_weight=weights)
-            folds.append(list(fitting.fit_path(fold, family, path, dtype, start, **limits)))
+            folds.append(list(fitting.fit_path(fold, family, penalties, dtype, start, **limits)))
             held_out = data.take(test[data.sample_weight[test] > 0]).ungrouped()
             rows, labels = Inputs(held_out.x, held_out.offset), held_out.labels
             scores.append(
                 scoring.score_fits(self, family, folds[-1], rows, labels, held_out.sample_weight)
             )
-        return folds, np.array(scores, np.float64).reshape(len(splits), len(path))
-
-    def _means(self, scores: np.ndarray) -> np.ndarray:
-        """Each strength's mean score, over the folds on which the metric is defined."""
-        scores = scores[~np.isnan(scores).all(1)]
-        if not len(scores) or np.isnan(means := scores.mean(0)).all():
-            raise ValueError(
-                "No penalty has a score on the test folds. Use a `cv` whose folds suit `scoring`, "
-                f"such as stratified ones. Received: cv={self.cv!r}, scoring={self.scoring!r}"
-            )
-        return means
-
-
-def _best(means: np.ndarray) -> int:
-    """The position of the best mean score. Ties, up to rounding, go to the stronger penalty."""
-    top = np.nanmax(means)
-    return int(np.argmax(means >= top - 1e-12 * abs(top)))
-
-
-def _improving_end(means: np.ndarray) -> int | None:
-    """The index of the end at which the score is best and still rising (0 or -1), or `None`."""
-    if len(means) == 1:
-        return -1
-    best = _best(means)
-    if best == 0 and means[0] - means[1] > _SMALLEST_GAIN:
-        return 0
-    return -1 if best == len(means) - 1 and means[-1] - means[-2] > _SMALLEST_GAIN else None
+        losses = -np.array(scores, np.float64).reshape(len(splits), len(strengths))
+        return [
+            path.Step(strength, [fits[i] for fits in folds], losses[:, i].tolist())
+            for i, strength in enumerate(strengths)
+        ]
 
 
 def _spreads(x: Any, weights: np.ndarray) -> np.ndarray:
@@ -274,7 +249,7 @@ def _spreads(x: Any, weights: np.ndarray) -> np.ndarray:
     return np.sqrt(variances[varies]) if varies.any() else np.ones(1)
 
 
-def _warn_of_failures(folds: list[list[solvers.Fit]]) -> None:
+def _warn_of_failures(folds: Sequence[Sequence[solvers.Fit]]) -> None:
     failures = [fit.solution for fold in folds for fit in fold if not fit.solution.converged]
     if failures:
         warnings.warn(

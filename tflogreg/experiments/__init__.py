@@ -1,18 +1,20 @@
 """The hyperparameter sweep, the comparison of classifiers, and prediction with their models.
 
 Each name is imported on first use, so that the command can check its flags without TensorFlow.
+No subpackage may be named after a function, because importing it would replace that function.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tflogreg.experiments.comparison import Comparison, compare
-    from tflogreg.experiments.effects import Finding, findings
-    from tflogreg.experiments.figures import plot_effect, weight_images
-    from tflogreg.experiments.grid import Grid
-    from tflogreg.experiments.prediction import PredictResult, predict
-    from tflogreg.experiments.sweeping import SweepResult, sweep
+    from tflogreg.experiments.comparing.comparison import Comparison
+    from tflogreg.experiments.comparing.run import compare
+    from tflogreg.experiments.predicting.run import PredictResult, predict
+    from tflogreg.experiments.sweeping.effects import Finding, findings
+    from tflogreg.experiments.sweeping.figures import plot_effect, weight_images
+    from tflogreg.experiments.sweeping.grid import Grid
+    from tflogreg.experiments.sweeping.run import SweepResult, sweep
 
 __all__ = [
     "Comparison",
@@ -29,12 +31,13 @@ __all__ = [
 ]
 
 _DEFINED_IN = {
-    "comparison": ("Comparison", "compare"),
-    "effects": ("Finding", "findings"),
-    "figures": ("plot_effect", "weight_images"),
-    "grid": ("Grid",),
-    "prediction": ("PredictResult", "predict"),
-    "sweeping": ("SweepResult", "sweep"),
+    "comparing.comparison": ("Comparison",),
+    "comparing.run": ("compare",),
+    "sweeping.effects": ("Finding", "findings"),
+    "sweeping.figures": ("plot_effect", "weight_images"),
+    "sweeping.grid": ("Grid",),
+    "predicting.run": ("PredictResult", "predict"),
+    "sweeping.run": ("SweepResult", "sweep"),
 }
 
 

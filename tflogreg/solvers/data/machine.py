@@ -4,25 +4,23 @@ A pass over the rows runs in our own threads, one block each. BLAS is held to on
 because its threads keep spinning after every call and would take the cores from ours.
 """
 
-import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
-import psutil
 from threadpoolctl import ThreadpoolController
+
+from tflogreg import memory
 
 _MAX_THREADS = 8  # Memory bandwidth and the interpreter's lock leave little to gain from more.
 _LARGEST_REUSED_BYTES = 31 * 2**20  # glibc's threshold goes no higher than 32 MiB.
-_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 # The limit on BLAS belongs to the whole process. Only the thread that holds this lock changes it,
 # so that concurrent fits can't restore each other's limits in the wrong order.
@@ -84,18 +82,4 @@ def reuse_freed_memory() -> None:
 
 def spare_memory() -> float:
     """The bytes that a copy of the features may take, which is half of the free memory."""
-    within_cgroup = _cgroup_limit() - psutil.Process().memory_info().rss
-    return min(psutil.virtual_memory().available, within_cgroup) / 2
-
-
-def _cgroup_limit() -> float:
-    """The lowest memory limit of this process's cgroup and its ancestors, in version 1 or 2."""
-    limit = math.inf
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):
-            with suppress(OSError, ValueError):  # The file is missing, or says "max".
-                limit = min(limit, int((_CGROUP_ROOT / controllers / group / name).read_text()))
-    return limit
+    return memory.free() / 2

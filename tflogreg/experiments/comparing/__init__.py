@@ -1,0 +1,1 @@
+"""`compare`: linear classifiers side by side, each fitted exactly."""

@@ -1,0 +1,150 @@
+"""The comparison: fit each classifier, name a winner, and save what it found."""
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from tflogreg import datasets, solvers
+from tflogreg.datasets.sizing import ImageSize
+from tflogreg.datasets.splits import VALIDATION_FRACTION
+from tflogreg.experiments import options
+from tflogreg.experiments.comparing import report
+from tflogreg.experiments.comparing.classifiers import Classifier
+from tflogreg.experiments.comparing.comparison import Comparison, ranked_finalists
+from tflogreg.experiments.features.extraction import Extraction, extract, scaled
+from tflogreg.experiments.results import layout, scores, writing
+
+_HAVE_LIMITS = ("ovo", "lda")  # "ovo" limits the number of classes, and "lda" that of features.
+_COLUMNS = [
+    *("model", "l2", "shrinkage", "val_accuracy", "test_accuracy", "seconds", "converged"),
+    *("val_balanced_accuracy", "test_balanced_accuracy", "val_log_loss", "test_log_loss"),
+]
+
+
+def compare(
+    data: datasets.Source,
+    models: Sequence[str] | None = None,
+    *,
+    features: options.FeatureChoice = "pixels",
+    image_size: ImageSize = None,
+    seed: int = 0,
+    out: writing.Destination | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Comparison:
+    """Fit each model exactly, with the regularisation that suits held-out rows, and name a winner.
+
+    A seeded tenth of the training rows is held out. Each model takes the L2 penalty (or LDA's
+    shrinkage) with the lowest loss on them, and is then fitted on all the training rows. Of the
+    models within the sampling margin of the highest held-out accuracy, the one with the lowest
+    held-out log loss wins. The test rows decide nothing.
+
+    Args:
+        data: a `Data`, or whatever `datasets.load` takes.
+        models: any of `"softmax"`, `"ovr"`, `"ovo"`, `"svm"` (one-vs-rest squared hinge) and
+            `"lda"`. The default is all those whose limits the data is within.
+        features: `"pixels"` for the rows as they are, `"patches"` for `layers.PatchFeatures`, the
+            path of a .keras file, or a KerasHub preset such as `"hf://facebook/dinov2-small"`.
+        image_size: the side, or the (height, width), to scale and centre-crop images to.
+        seed: picks the held-out rows and the patches.
+        out: a folder for the tables, the report and the models.
+        overwrite: whether to replace earlier results in `out`.
+        progress: whether to show progress bars.
+
+    >>> bool(compare("digits", ["lda"], progress=False).table.test_accuracy[0] > 0.9)
+    True
+    """
+    names, seed = options.checked_models(models), options.checked_seed(seed)
+    files = [layout.RESULTS, layout.PATHS, layout.REPORT, layout.BEST_MODEL, layout.SETTINGS]
+    files += [f"{name}.keras" for name in names]
+    with writing.result_folder(out, files, overwrite) as folder:
+        began = time.perf_counter()
+        extraction = extract(data, features, image_size, seed, progress)
+        result, test_scores = _compare(extraction, names, models is None, seed, progress, began)
+        if folder is not None:
+            _save(result, test_scores, folder, os.fspath(features), seed)
+    return result
+
+
+def _compare(
+    extraction: Extraction,
+    names: list[str],
+    may_leave_out: bool,
+    seed: int,
+    progress: bool,
+    began: float,
+) -> tuple[Comparison, dict[str, np.ndarray]]:
+    """The comparison, and each model's scores on the test rows."""
+    data, y = extraction.data, extraction.data.y_train
+    preprocessing, x, x_test = scaled(extraction)
+    kept, held = datasets.stratified_split(y, VALIDATION_FRACTION, seed, data.train_groups)
+    weights = np.ones(len(x))
+    weights[held] = 0
+
+    chosen, notes = {}, []
+    with tqdm(
+        desc="Fitting", bar_format="{desc}: {n} fits, {elapsed}", disable=not progress
+    ) as bar:
+        design = solvers.Design.from_arrays(x, y, weights)
+        # The models with limits go first, so that they refuse before time is spent on the others.
+        for name in sorted(names, key=lambda name: name not in _HAVE_LIMITS):
+            try:
+                candidate = Classifier(name, data.num_classes)
+                candidate.choose(design, x[held], y[held], bar)
+                chosen[name] = candidate
+            except (ValueError, MemoryError) as error:
+                if not (may_leave_out and name in _HAVE_LIMITS):
+                    raise
+                notes.append(f"{options.MODEL_TITLES[name].capitalize()} is left out. {error}")
+        del design  # Keep one copy of the features at a time.
+        design = solvers.Design.from_arrays(x, y)
+        candidates = [chosen[name] for name in names if name in chosen]
+        rows = [candidate.finish(design, x_test, data.y_test, bar) for candidate in candidates]
+
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    winner = ranked_finalists(table, len(held))[0]
+    table["winner"] = table["model"] == winner
+    result = Comparison(
+        table,
+        pd.DataFrame([row for candidate in candidates for row in candidate.path_rows]),
+        {
+            candidate.name: candidate.model(data, preprocessing, x.dtype.name)
+            for candidate in candidates
+        },
+        data,
+        time.perf_counter() - began - table["seconds"].sum(),
+        winner,
+        scores.measure_baseline(y[kept], y[held]).named("val")
+        | scores.measure_baseline(y, data.y_test).named("test"),
+        len(held),
+        tuple(notes),
+    )
+    return result, {candidate.name: candidate.test_scores for candidate in candidates}
+
+
+def _save(
+    result: Comparison, test_scores: dict[str, np.ndarray], folder: Path, features: str, seed: int
+) -> None:
+    result.table.to_csv(folder / layout.RESULTS, index=False)
+    result.paths.to_csv(folder / layout.PATHS, index=False)
+    for name, model in result.models.items():
+        model.save(folder / f"{name}.keras")
+    shutil.copyfile(folder / f"{result.winner}.keras", folder / layout.BEST_MODEL)
+    (folder / layout.REPORT).write_bytes(report.render(result, test_scores, features))
+    layout.write_settings(
+        folder,
+        "compare",
+        result.data,
+        models=list(result.models),
+        winner=result.winner,
+        baseline=result.baseline,
+        features=features,
+        seed=seed,
+        held_out=VALIDATION_FRACTION,
+    )

@@ -1,0 +1,1 @@
+"""`predict`: labels for new images or arrays, from a saved model."""

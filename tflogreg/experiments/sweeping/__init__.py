@@ -1,0 +1,1 @@
+"""`sweep`: a grid of logistic regressions, trained by Keras's optimizers."""
