@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tflogreg import validation
+
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -35,9 +37,7 @@ def in_column_order(x_test: Any, x_train: Any) -> Any:
 def _checked_rows(name: str, given: Any) -> np.ndarray:
     x = np.asarray(given)
     if x.dtype.kind == "O" and x.ndim == 2:  # A data frame whose columns differ in type.
-        labels = list(getattr(given, "columns", range(x.shape[1])))
-        columns = zip(labels, x.T, strict=True)
-        x = np.column_stack([_numbers(name, label, column) for label, column in columns])
+        x = validation.as_numbers(given, name, "Encode text with `pd.get_dummies`.")
     if x.ndim < 2 or x.size == 0 or x.dtype.kind not in "biuf":
         raise ValueError(
             f"`{name}` must be numbers, as images or as rows of shape (N, features). "
@@ -47,23 +47,12 @@ def _checked_rows(name: str, given: Any) -> np.ndarray:
         # The extremes reveal NaN and infinity without making a copy of the data.
         largest = float(np.abs([x.min(), x.max()]).max())
         if not np.isfinite(largest):
-            row = np.isfinite(x).reshape(len(x), -1).all(axis=1).argmin()
-            raise ValueError(f"`{name}` must be finite. Received: NaN or infinity in row {row}.")
+            validation.check_finite(x, getattr(given, "columns", None), subject=f"`{name}`")
         if largest > _FLOAT32_MAX:
             raise ValueError(f"`{name}` must fit in float32: rescale it. Received: {largest:g}.")
     elif x.min() >= 0 and x.max() <= 255:
         return x.astype(np.uint8, copy=False)
     return x.astype(x.dtype.newbyteorder("="), copy=False)
-
-
-def _numbers(name: str, label: Any, column: np.ndarray) -> np.ndarray:
-    try:
-        return column.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"Column {label!r} of `{name}` must hold numbers, with none missing: {error}. "
-            "Encode text with `pd.get_dummies`, and fill or drop missing values."
-        ) from error
 
 
 def _checked_labels(name: str, given: Any) -> np.ndarray:

@@ -8,23 +8,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tflogreg import families, solvers
-from tflogreg.estimators import fitting, inputs, scoring, state, training
-from tflogreg.estimators.coding import check_complete, check_finite
-from tflogreg.estimators.training import TrainingData
+from tflogreg.estimators import fitting, predicting, scoring, state
 from tflogreg.families import arguments
+from tflogreg.tables import held_out, inputs, training
+from tflogreg.tables.columns import check_complete
+from tflogreg.tables.data import TrainingData
 
 if TYPE_CHECKING:
     import keras
-
-_BLOCK_SCORES = 2**16  # Predictions are made on blocks of rows whose scores stay in the cache.
-# Features of another dtype are converted, so this limits the size of the copy.
-_BLOCK_FEATURES = 2**21
-_SHORT_ROW = 24
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -70,8 +66,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         trials: Any = None,
     ) -> float:
         """The accuracy. With a formula, `X` may hold `y`, and incomplete rows are left out."""
-        held_out = scoring.read(self, X, y, sample_weight, offset, trials)
-        return scoring.accuracy(self._labels(held_out.inputs), held_out.y, held_out.weights)
+        rows, y, weights = self._held_out(X, y, sample_weight, offset, trials)
+        return scoring.accuracy(self._labels(rows), y, weights)
 
     def encode(self, X: Any) -> Any:
         """The matrix of features that `coef_` multiplies, and that `to_keras()` models take."""
@@ -119,7 +115,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """Fits the model. After an error or an interrupt, the previous fit is unchanged."""
         before = dict(vars(self))
         try:
-            data = training.read(self, X, per_row)
+            data = training.read(
+                X,
+                per_row,
+                formula=self.formula,
+                intercept=bool(getattr(self, "fit_intercept", True)),
+                class_weight=getattr(self, "class_weight", None),
+                multilabel=get_tags(self).classifier_tags.multi_label,
+            )
             self._describe(data)
             self._fit(data)
         except BaseException:
@@ -171,10 +174,29 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _inputs(self, X: Any, offset: Any) -> inputs.Inputs:
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
-        return inputs.read(self, self._features, X, offset)
+        if offset is not None and (len(self.classes_) != 2 or len(self.coef_) != 1):
+            raise ValueError(
+                "`offset` is added to the one score of a fit with two classes, so leave it out. "
+                f"Received: a fit with {len(self.classes_)} classes or labels"
+            )
+        return inputs.read(self._features, X, offset, self._check_columns)
+
+    def _check_columns(self, x: Any) -> None:
+        """Has scikit-learn say how the columns differ from the fit's, if they do."""
+        is_named = hasattr(x, "columns") or hasattr(self, "feature_names_in_")
+        if is_named or x.shape[1] != self.n_features_in_:
+            validate_data(self, x, reset=False, skip_check_array=True)
+
+    def _held_out(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any
+    ) -> held_out.HeldOut:
+        rows = self._inputs(X, offset)
+        found = held_out.read(self._features, rows, y, sample_weight, trials)
+        is_counts = trials is not None or "trials" in self._features.given
+        return found._replace(y=self.classes_[found.y]) if is_counts else found
 
     def _labels(self, rows: inputs.Inputs) -> np.ndarray:
-        indices = self._map_scores(functools.partial(_classes, self.family_), rows)
+        indices = self._map_scores(functools.partial(predicting.classes, self.family_), rows)
         if self.family_.multilabel:
             return indices.astype(self._label_dtype)
         return self.classes_.take(indices)
@@ -182,41 +204,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _map_scores(
         self, function: Callable[[np.ndarray], np.ndarray], rows: inputs.Inputs
     ) -> np.ndarray:
-        """`function` of the scores, in blocks of rows so that only its result takes memory."""
-        x, (num_scores, num_features) = rows.x, self.coef_.shape
-        size = _BLOCK_SCORES // num_scores
-        if isinstance(x, np.ndarray):
-            size = min(size, _BLOCK_FEATURES // max(num_features, 1))
-        # Every block reads all the coefficients, so very small blocks would be slow.
-        size = max(size, 64)
-        # SciPy would otherwise make this copy for every block.
-        kernel = self.coef_.T if isinstance(x, np.ndarray) else np.ascontiguousarray(self.coef_.T)
-        if x.shape[0] <= size:
-            return np.ascontiguousarray(function(self._scores(x, kernel, rows.offset, x)))
-        result = None
-        for start in range(0, x.shape[0], size):
-            block = slice(start, start + size)
-            offset = None if rows.offset is None else rows.offset[block]
-            values = function(self._scores(x[block], kernel, offset, x))
-            if result is None:
-                result = np.empty((x.shape[0], *values.shape[1:]), values.dtype)
-            result[block] = values
-        assert result is not None
-        return result
-
-    def _scores(self, block: Any, kernel: np.ndarray, offset: Any, x: Any) -> np.ndarray:
-        with np.errstate(invalid="ignore", over="ignore"):
-            # NumPy reduces short rows several times faster when each column is contiguous.
-            is_by_column = isinstance(block, np.ndarray) and kernel.shape[1] <= _SHORT_ROW
-            scores = (kernel.T @ block.T).T if is_by_column else block @ kernel
-            scores += self.intercept_
-            # A NaN or an infinity in a row also appears in its scores, and those are cheaper to
-            # check.
-            if not np.isfinite(scores.sum()):
-                check_finite(x, self._names() if self._features.columns else None)
-        if offset is not None:
-            scores += self._event_sign * offset[:, None]
-        return scores
+        offset = None if rows.offset is None else self._event_sign * rows.offset
+        names = self._names if self._features.columns else lambda: None
+        return predicting.map_scores(function, rows.x, self.coef_, self.intercept_, offset, names)
 
 
 class ConvergenceWarning(solvers.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -271,7 +261,7 @@ class Probabilistic(LinearClassifier):
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each row's probability of each of `classes_` or, for multi-label, of each label."""
         rows = self._inputs(X, offset)
-        probabilities = functools.partial(_probabilities, self.family_)
+        probabilities = functools.partial(predicting.probabilities, self.family_)
         return rows.aligned(self._map_scores(probabilities, rows))
 
     @available_if(_has_probabilities)
@@ -279,29 +269,6 @@ class Probabilistic(LinearClassifier):
         """The logarithms of the probabilities, which stay exact where those round to 0 or 1."""
         rows = self._inputs(X, offset)
         return rows.aligned(self._map_scores(self.family_.log_probabilities, rows))
-
-
-def _classes(family: families.Family, scores: np.ndarray) -> np.ndarray:
-    """The predicted classes. `argmax` goes a row at a time, which is slow for many short rows."""
-    if family.multilabel or not 1 < scores.shape[1] <= _SHORT_ROW or len(scores) < 1000:
-        return family.classes(scores)
-    by_class = family.decision_values(scores).T
-    countdown = np.arange(len(by_class) - 1, -1, -1, dtype=np.int8)[:, None]
-    return len(by_class) - 1 - ((by_class == by_class.max(0)) * countdown).max(0)
-
-
-def _probabilities(family: families.Family, scores: np.ndarray) -> np.ndarray:
-    """The probabilities, with the predicted class's as the largest in each row.
-
-    Enforcing that is costly, so it is done only if some row has a near tie.
-    """
-    if not family.multilabel:
-        rounded = family.probabilities(scores)
-        by_class = np.ascontiguousarray(rounded.T) if rounded.shape[1] <= _SHORT_ROW else rounded.T
-        nearly_top = by_class.max(0) * (1 - 64 * np.finfo(rounded.dtype).eps)
-        if np.count_nonzero(by_class >= nearly_top) == len(rounded):
-            return rounded
-    return families.predictions.probabilities(family, scores)
 
 
 def checked_penalty(l1: Any, l2: Any) -> solvers.Penalty:

@@ -16,12 +16,12 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from tflogreg import families, solvers
 from tflogreg.estimators import fitting, scoring
 from tflogreg.estimators.base import ConvergenceWarning
-from tflogreg.estimators.coding import check_finite
-from tflogreg.estimators.inputs import Inputs
 from tflogreg.estimators.logistic import Logistic
-from tflogreg.estimators.training import TrainingData
 from tflogreg.families import arguments
 from tflogreg.solvers import path
+from tflogreg.tables.data import TrainingData
+from tflogreg.tables.inputs import Inputs
+from tflogreg.validation import check_finite
 
 _FOLD_TOL = 1e-6  # Fitting a fold more exactly than this doesn't change its held-out score.
 _NEGLIGIBLE = 1e-4  # A penalty of this size on a standardised feature hardly shrinks it.
@@ -120,7 +120,7 @@ class LogisticRegressionCV(Logistic):
         """The score that `scoring` gives or, if there is none, the accuracy."""
         if self.scoring in (None, "accuracy"):
             return super().score(X, y, sample_weight, offset=offset, trials=trials)
-        rows, labels, weights = scoring.read(self, X, y, sample_weight, offset, trials)
+        rows, labels, weights = self._held_out(X, y, sample_weight, offset, trials)
         check_finite(rows.x, self.coef_names_)
         if labels.ndim == 1:
             y, labels = labels, pd.Index(self.classes_).get_indexer(labels)

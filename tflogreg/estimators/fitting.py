@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflogreg import families, solvers
-from tflogreg.estimators.training import TrainingData
+from tflogreg.tables.data import TrainingData
 
 # This is the intercept of a score whose rows are all positive or all negative. A logit of -40 gives
 # a probability below float64's epsilon, but unlike -inf it leaves every metric defined.

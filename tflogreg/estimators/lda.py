@@ -5,8 +5,8 @@ from typing import Any
 from tflogreg import solvers
 from tflogreg.estimators import fitting
 from tflogreg.estimators.base import Probabilistic
-from tflogreg.estimators.training import TrainingData
 from tflogreg.solvers.lda import check_shrinkage
+from tflogreg.tables.data import TrainingData
 
 
 class LinearDiscriminantAnalysis(Probabilistic):

@@ -9,12 +9,16 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from tflogreg import families, solvers
-from tflogreg.estimators import bias_reduction, delta_method, evidence, training
+from tflogreg.estimators import statistics
 from tflogreg.estimators.base import Iterative, Probabilistic, checked_penalty
-from tflogreg.estimators.coding import Variable, check_finite
-from tflogreg.estimators.inputs import Inputs
 from tflogreg.estimators.summary import Summary, summarize
-from tflogreg.estimators.training import TrainingData
+from tflogreg.inference.evidence import Evidence
+from tflogreg.inference.tests import check_confidence
+from tflogreg.tables import variations
+from tflogreg.tables.arguments import as_weights, read_argument
+from tflogreg.tables.data import TrainingData
+from tflogreg.tables.inputs import Inputs
+from tflogreg.validation import check_finite
 
 _LOOSEST_TOL = 1e-4
 
@@ -161,19 +165,17 @@ class LogisticRegression(Logistic):
         A variable in several terms has one effect, through all of them. Each row counts once, or by
         its `sample_weight`. The last three arguments are those of `summary`.
         """
-        found, quantile = self._checked_evidence(), evidence.check_confidence(confidence)
+        found, quantile = self._checked_evidence(), check_confidence(confidence)
         covariance, rows = found.covariance(robust, weights), self._finite_inputs(X, offset)
         shares = np.ones(rows.x.shape[0])
         if sample_weight is not None:
-            column = training.read_argument(
-                "sample_weight", sample_weight, rows.table, rows.num_rows
-            )
-            shares = training.checked_numbers("sample_weight", column.take(rows.rows), 0.0)
+            column = read_argument("sample_weight", sample_weight, rows.table, rows.num_rows)
+            shares = as_weights("sample_weight", column.take(rows.rows))
         if not shares.any():
             raise ValueError("`X` must have a row of positive weight without missing values.")
-        variables, coding = self._variables(rows), self._features.coding
-        return delta_method.marginal_effects(
-            found, covariance, rows, shares, variables, coding, quantile
+        variables = variations.variables(self._features, self._names(), rows)
+        return statistics.marginal_effects(
+            found, covariance, rows, shares, variables, self._features.coding, quantile
         )
 
     def predict_interval(
@@ -190,29 +192,28 @@ class LogisticRegression(Logistic):
         The bounds are those of the score's Wald interval, so they stay between 0 and 1. The
         arguments `robust` and `weights` are those of `summary`.
         """
-        found, quantile = self._checked_evidence(), evidence.check_confidence(confidence)
+        found, quantile = self._checked_evidence(), check_confidence(confidence)
         if len(found.classes) != 2:
             raise ValueError(
                 "`predict_interval` is for two classes. Fit one class against the rest. "
                 f"Received: a fit with {len(found.classes)} classes"
             )
         covariance = found.covariance(robust, weights)
-        return delta_method.intervals(found, covariance, self._finite_inputs(X, offset), quantile)
+        return statistics.intervals(found, covariance, self._finite_inputs(X, offset), quantile)
 
     def _fit(self, data: TrainingData) -> None:
         family, penalty = self._family(data), checked_penalty(self.l1, self.l2)
         if self.firth:
             self._check_firth(data, penalty)
-            fit, found = bias_reduction.fit(data, self._names(), self.max_iter)
             dtype = self._dtype() or data.default_dtype
-            fit = fit._replace(kernel=fit.kernel.astype(dtype), bias=fit.bias.astype(dtype))
+            fit, found = statistics.fit_firth(data, self._names(), self.max_iter, dtype)
         else:
             fit, found = _with_firth_advice(self._solve(data, family, penalty), family), None
         self._keep_fit(family, penalty, fit)
-        self._evidence: evidence.Evidence | str = (
+        self._evidence: Evidence | str = (
             self._why_no_summary()
             or found
-            or evidence.gather(data, self._event_link(), self._names(), fit)
+            or statistics.gather(data, self._event_link(), self._names(), fit)
         )
 
     def _check_firth(self, data: TrainingData, penalty: solvers.Penalty) -> None:
@@ -250,7 +251,7 @@ class LogisticRegression(Logistic):
             return f"It stopped short of the optimum. Leave `tol` out. Received: tol={self.tol}"
         return None if self.solution_.converged else self.solution_.message
 
-    def _checked_evidence(self) -> evidence.Evidence:
+    def _checked_evidence(self) -> Evidence:
         check_is_fitted(self)
         if isinstance(self._evidence, str):
             raise ValueError(f"This fit has no summary or standard errors. {self._evidence}")
@@ -260,26 +261,6 @@ class LogisticRegression(Logistic):
         rows = self._inputs(X, offset)
         check_finite(rows.x, self._names())
         return rows._replace(x=rows.x.astype(np.float64, copy=False))
-
-    def _variables(self, rows: Inputs) -> list[Variable]:
-        """The inputs that have effects. A column of booleans counts as a category."""
-        coding, table = self._features.coding, rows.table
-        if coding is not None:
-            variables = coding.variables
-        else:
-            columns = self._features.columns or self._names()
-            pairs = enumerate(zip(self._names(), columns, strict=True))
-            variables = [Variable("slope", [name], [i], column) for i, (name, column) in pairs]
-
-        def is_boolean(name: Any) -> bool:
-            if table is None or table.names.count(name) != 1:
-                return False
-            return table.column(name).take(rows.rows).values.dtype == bool
-
-        return [
-            v._replace(kind="dummies") if v.kind == "slope" and is_boolean(v.column) else v
-            for v in variables
-        ]
 
 
 def _with_firth_advice(fit: solvers.Fit, family: families.Family) -> solvers.Fit:

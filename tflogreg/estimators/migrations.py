@@ -22,8 +22,17 @@ class Record:
 Variable = namedtuple("Variable", ["kind", "names", "features", "column", "values"])
 
 OLD_MODULES: dict[str, dict[str, type]] = {
+    # Release 0.1:
     "tflogreg.estimators.inference": {"Evidence": Record},
     "tflogreg.solvers.inference": {"Information": Record},
+    # Release 0.2:
+    "tflogreg.estimators.coding": {"ColumnCoding": Record, "Variable": Variable},
+    "tflogreg.estimators.evidence": {"Evidence": Record},
+    "tflogreg.estimators.formula_coding": {"FormulaCoding": Record},
+    "tflogreg.estimators.formulas": {"Formula": Record},
+    "tflogreg.estimators.training": {"Features": Record},
+    "tflogreg.solvers.information": {"Information": Record},
+    "tflogreg.solvers.profiles": {"Profile": Record},
 }
 """No real module can have one of these paths, because its stand-in would hide it."""
 

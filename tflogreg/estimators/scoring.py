@@ -2,72 +2,19 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.metrics import check_scoring
 
 from tflogreg import families, solvers
-from tflogreg.estimators import outcomes, training
-from tflogreg.estimators.coding import check_complete
-from tflogreg.estimators.inputs import Inputs
+from tflogreg.tables.data import Features
+from tflogreg.tables.inputs import Inputs
 
 # scikit-learn's log loss clips probabilities at float64's epsilon, so this one does too.
 _LARGEST_LOSS = -np.log(np.finfo(np.float64).eps)
 _BATCH_SCORES = 2**18
-
-
-class HeldOut(NamedTuple):
-    """Complete rows with one outcome each. `y` holds the classes themselves."""
-
-    inputs: Inputs
-    y: np.ndarray
-    weights: np.ndarray
-
-
-def read(estimator: Any, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -> HeldOut:
-    """The arguments of `score`. `y` and `trials` default to the columns that the fit named."""
-    rows = estimator._inputs(X, offset)
-    features, table = estimator._features, rows.table
-    named = features.named or {}
-    given = {
-        "y": named.get("y") if y is None else y,
-        "trials": named.get("trials") if trials is None else trials,
-        "sample_weight": sample_weight,
-    }
-    per_row = {
-        name: training.read_argument(name, value, table, rows.num_rows)
-        for name, value in given.items()
-        if value is not None
-    }
-    if "y" not in per_row:
-        outcome = features.coding.outcome(table) if features.has_formula else None
-        if outcome is None:
-            raise outcomes.no_outcome()
-        per_row["y"] = outcome
-    if "trials" in features.given and "trials" not in per_row:
-        raise ValueError("The fit's `y` counted successes, so `score` needs `trials` too.")
-    if features.has_formula:
-        per_row = {name: column.take(rows.rows) for name, column in per_row.items()}
-        missing = [c.missing().reshape(len(c.values), -1).any(1) for c in per_row.values()]
-        known = np.flatnonzero(~np.any(missing, 0))
-        rows, per_row = _take(rows, known), {name: c.take(known) for name, c in per_row.items()}
-    check_complete([per_row["y"]], "Drop those rows.")
-    weights = np.ones(rows.x.shape[0])
-    if "sample_weight" in per_row:
-        weights = training.checked_numbers("sample_weight", per_row["sample_weight"], 0.0)
-    if "trials" not in per_row:
-        y = np.asarray(per_row["y"].values)
-        return HeldOut(rows, y[:, 0] if y.shape[1:] == (1,) else y, weights)
-    totals = training.checked_numbers("trials", per_row["trials"], 0.0)
-    successes = outcomes.successes(per_row["y"], totals)
-    kept, labels, weights = outcomes.ungroup(successes, totals, weights)
-    return HeldOut(_take(rows, kept), estimator.classes_[labels], weights)
-
-
-def _take(rows: Inputs, kept: np.ndarray) -> Inputs:
-    return Inputs(rows.x[kept], None if rows.offset is None else rows.offset[kept])
 
 
 def accuracy(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
@@ -133,7 +80,7 @@ def score_fits(
     if metric is None:
         candidate = copy.copy(estimator)
         vars(candidate).pop("feature_names_in_", None)
-        candidate._features, candidate.n_features_in_ = training.Features(), x.shape[1]
+        candidate._features, candidate.n_features_in_ = Features(), x.shape[1]
         candidate.scoring = None  # A scorer that calls `score` must get the accuracy.
         scorer, results = check_scoring(candidate, estimator.scoring), []
         for kernel, fit in zip(kernels, fits, strict=True):

@@ -10,11 +10,11 @@ from typing import Any
 
 from tflogreg import solvers
 from tflogreg.estimators import migrations
-from tflogreg.estimators.coding import ColumnCoding, Variable
-from tflogreg.estimators.evidence import Evidence
-from tflogreg.estimators.training import Features
-from tflogreg.solvers.information import Information
-from tflogreg.solvers.profiles import Profile
+from tflogreg.inference.evidence import Evidence
+from tflogreg.inference.information import Information
+from tflogreg.inference.profiles import Profile
+from tflogreg.tables.coding import ColumnCoding, Variable
+from tflogreg.tables.data import Features
 
 FORMAT = 3
 """Releases 0.1 and 0.2 stored no number. `migrations` calls their formats 1 and 2."""
@@ -59,7 +59,7 @@ def _coding(fields: State) -> Any:
     fields = fields | {"variables": [Variable(**variable) for variable in fields["variables"]]}
     if "formula" not in fields:
         return ColumnCoding(**fields)
-    from tflogreg.estimators import formula_coding, formulas  # These import formulaic.
+    from tflogreg.tables import formula_coding, formulas  # These import formulaic.
 
     formula = formulas.Formula(**fields["formula"])
     return formula_coding.FormulaCoding(**fields | {"formula": formula})

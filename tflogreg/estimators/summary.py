@@ -10,8 +10,8 @@ import pandas as pd
 from scipy import special
 
 from tflogreg import families
-from tflogreg.estimators.evidence import Evidence, check_confidence
-from tflogreg.solvers.profiles import MAX_CONFIDENCE, Profile
+from tflogreg.inference.evidence import Evidence
+from tflogreg.inference.tests import check_confidence, from_profiles, wald
 
 _ODDS_RATIOS = {"odds_ratio": "coef", "odds_ratio_low": "ci_low", "odds_ratio_high": "ci_high"}
 _ENOUGH_CLUSTERS = 30  # A common rule of thumb for cluster-robust errors.
@@ -194,7 +194,7 @@ def summarize(
     std_err = np.sqrt(covariance.diagonal())
     columns = {"coef": coef, "std_err": std_err, **wald(coef, std_err, quantile)}
     if evidence.profiles is not None:
-        columns |= _from_profiles(evidence.profiles, coef, confidence, contrast.item())
+        columns |= from_profiles(evidence.profiles, coef, confidence, contrast.item())
     if evidence.link == families.Logit():
         with np.errstate(over="ignore"):
             columns |= {name: np.exp(columns[source]) for name, source in _ODDS_RATIOS.items()}
@@ -227,18 +227,6 @@ def summarize(
     )
 
 
-def wald(estimates: np.ndarray, std_err: np.ndarray, quantile: float) -> dict[str, np.ndarray]:
-    """The columns of the normal test and interval."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        z = estimates / std_err
-    return {
-        "z": z,
-        "p_value": 2 * special.ndtr(-np.abs(z)),
-        "ci_low": estimates - quantile * std_err,
-        "ci_high": estimates + quantile * std_err,
-    }
-
-
 def by_class_index(classes: list[Any], names: list[str]) -> pd.MultiIndex:
     """The index of a multinomial table."""
     return pd.MultiIndex.from_product([classes, names], names=["class", "feature"])
@@ -254,25 +242,6 @@ def _position(evidence: Evidence, reference_class: Any) -> int:
             f"{'' if evidence.link.symmetric else why}Received: {reference_class=}"
         )
     return 0 if reference_class is None else choices.index(reference_class)
-
-
-def _from_profiles(
-    profiles: tuple[Profile, ...], coef: np.ndarray, confidence: float, sign: float
-) -> dict[str, np.ndarray]:
-    """The columns of the penalised likelihood-ratio test and interval."""
-    if confidence > MAX_CONFIDENCE:
-        raise ValueError(
-            f"With firth=True, `confidence` must be at most {MAX_CONFIDENCE}. "
-            f"Received: {confidence=}"
-        )
-    statistics = np.array([profile.statistic for profile in profiles])
-    low, high = np.sort(sign * np.array([p.interval(confidence) for p in profiles])).T
-    return {
-        "z": np.sign(coef) * np.sqrt(statistics),
-        "p_value": special.chdtrc(1, statistics),
-        "ci_low": low,
-        "ci_high": high,
-    }
 
 
 def _p_value(p: float) -> str:

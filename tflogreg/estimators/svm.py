@@ -4,8 +4,8 @@ from typing import Any
 
 from tflogreg import families
 from tflogreg.estimators.base import Iterative, checked_penalty
-from tflogreg.estimators.training import TrainingData
 from tflogreg.families.hinge import NO_PROBABILITIES
+from tflogreg.tables.data import TrainingData
 
 
 class LinearSVM(Iterative):

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from tflogreg.last_layer import compiled_loss, finding, precision, preprocessing, shortcut
 from tflogreg.layers import batches, tensors
-from tflogreg.solvers.data import rows
 from tflogreg.solvers.data.rows import Rows
+from tflogreg.validation import check_weights
 
 
 class ModelRows:
@@ -88,7 +88,7 @@ class ModelRows:
             columns = self.loss.as_columns(y)
             weights = self.loss.row_weights(columns, self._class_weight)
             if sample_weight is not None:
-                rows.check_weights(sample_weight, first_row)
+                check_weights(sample_weight, "sample_weight", first_row)
                 weights *= _per_score_row(sample_weight, shape)
             is_counted = self.loss.is_counted(columns)
             if mask is not None:

@@ -8,11 +8,17 @@ import keras
 import numpy as np
 from scipy import sparse
 
+from tflogreg import validation
 from tflogreg.layers import sources, tensors
 from tflogreg.layers.sources import is_dataset
 
 VALUES_PER_BATCH = 2**20
 """Enough values to hide the cost of a call to the backend, in a few megabytes."""
+
+_NUMBER_THE_CLASSES = (
+    "Number the classes with `names, y = np.unique(y, return_inverse=True)` or, in a dataset, with "
+    "`keras.layers.StringLookup` and `num_oov_indices=0`."
+)
 
 
 class Examples(NamedTuple):
@@ -69,12 +75,8 @@ def finite_batches(data: Any) -> Iterator[np.ndarray]:
     """The batches of data to adapt a layer to. There must be some rows, all of them finite."""
     count = 0
     for batch in inputs(data):
-        if batch.dtype.kind == "f" and not np.isfinite(batch).all():
-            row, *place = np.argwhere(~np.isfinite(batch))[0].tolist()
-            raise ValueError(
-                "The data to adapt to must be finite: drop or fill the missing values. "
-                f"Received: {batch[(row, *place)]} in row {count + row}, at {tuple(place)}"
-            )
+        rows = range(count, count + len(batch))
+        validation.check_finite(batch, rows=rows, subject="The data to adapt to")
         count += len(batch)
         yield batch
     if not count:
@@ -105,22 +107,7 @@ def as_array(values: Any, argument: str) -> Any:
     first_row = np.atleast_1d(array)[:1].flat
     if argument == "x" and all(isinstance(value, str | bytes) for value in first_row):
         return array
-    problem = f"`{argument}` must hold real numbers. Received: dtype {array.dtype}"
-    if argument == "y":
-        problem += (
-            ". Number the classes with `names, y = np.unique(y, return_inverse=True)` or, in a "
-            "dataset, with `keras.layers.StringLookup` and `num_oov_indices=0`"
-        )
-    if array.dtype.kind == "V":  # NumPy has no kind for bfloat16.
-        return array.astype(np.float32)
-    if array.dtype != object:
-        raise ValueError(problem)
-    import pandas as pd  # A data frame whose columns differ in type gives objects, and `pd.NA`.
-
-    try:
-        return np.where(pd.isna(array), np.nan, array).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{problem} ({error})") from None
+    return validation.as_numbers(array, argument, _NUMBER_THE_CLASSES if argument == "y" else "")
 
 
 def _as_inputs(x: Any) -> Any:

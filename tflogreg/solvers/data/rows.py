@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tflogreg.validation import as_numbers
+
 type Names = Sequence[Any] | None
 
 
@@ -44,24 +46,6 @@ def feature_names(indices: Sequence[int] | np.ndarray, names: Names) -> str:
     return ", ".join(shown) + (f" and {more} more" if more else "")
 
 
-def as_numbers(values: Any, argument: str) -> Any:
-    """`values` as real numbers: a CSR matrix if they are sparse, and otherwise an array."""
-    array = sparse.csr_array(values) if sparse.issparse(values) else np.asarray(values)
-    if array.dtype.kind in "biuf":
-        return array
-    problem = f"`{argument}` must hold real numbers. Received: dtype {array.dtype}"
-    if array.dtype.kind not in "OV":  # These are a data frame's mixed columns, and bfloat16.
-        raise ValueError(problem)
-    if array.dtype == object:
-        import pandas as pd
-
-        array = np.where(pd.isna(array), np.nan, array)  # A later check names the place.
-    try:
-        return array.astype(np.float64 if array.dtype == object else np.float32)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{problem} ({error})") from None
-
-
 def check_lengths(num_rows: int, **arrays: np.ndarray | None) -> None:
     """Raises unless each of `arrays` has an entry for each row."""
     for argument, array in arrays.items():
@@ -69,32 +53,6 @@ def check_lengths(num_rows: int, **arrays: np.ndarray | None) -> None:
             raise ValueError(
                 f"`{argument}` must have one entry for each of the {num_rows} rows of `x`. "
                 f"Received: `{argument}` of shape {array.shape}"
-            )
-
-
-def check_weights(weights: np.ndarray, first_row: int = 0) -> None:
-    """Raises for the first weight that is negative or not finite."""
-    is_valid = np.isfinite(weights) & (weights >= 0)
-    if not is_valid.all():
-        place = tuple(np.argwhere(~is_valid)[0])
-        raise ValueError(
-            "`sample_weight` must be finite and at least 0. "
-            f"Received: {weights[place]} in row {first_row + place[0]}"
-        )
-
-
-def check_features(rows: Rows, first_row: int, names: Names) -> None:
-    """Raises for the first NaN or infinity in a row of positive weight."""
-    x = rows.features
-    with np.errstate(all="ignore"):
-        sums = x @ np.ones(x.shape[1], np.promote_types(x.dtype, np.float32))
-    for row in np.flatnonzero(~np.isfinite(sums) & (rows.weights > 0)):
-        values = x[[row]].toarray()[0] if sparse.issparse(x) else x[row]
-        for column in np.flatnonzero(~np.isfinite(values)):
-            raise ValueError(
-                "The features must hold no NaN or infinity: impute such values, or drop their "
-                f"rows. Received: {values[column]} in row {first_row + row}, "
-                f"{feature_names([int(column)], names)}"
             )
 
 

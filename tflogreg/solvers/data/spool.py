@@ -10,7 +10,8 @@ from typing import IO, Any
 import numpy as np
 from scipy import sparse
 
-from tflogreg.solvers.data.rows import Names, Rows, check_features, check_weights, join
+from tflogreg.solvers.data.rows import Names, Rows, join
+from tflogreg.validation import check_finite, check_weights
 
 STREAM_MEMORY: float = 2**26
 """The bytes of a stream that stay in memory. The rest goes to a temporary file."""
@@ -34,11 +35,12 @@ class Spool:
         self._file: IO[bytes] | None = None
         first_row = 0
         for chunk in _regroup(batches):
-            check_weights(chunk.weights, first_row)
+            check_weights(chunk.weights, "sample_weight", first_row)
             kept = chunk if chunk.weights.all() else chunk.take(chunk.weights > 0)
             squares = _column_squares(kept.features)
             if not np.isfinite(squares).all():
-                check_features(chunk, first_row, names)
+                rows = range(first_row, first_row + len(chunk.weights))
+                check_finite(chunk.features, names, rows, counted=chunk.weights > 0)
             first_row += len(chunk.weights)
             if len(kept.weights):
                 self.append(kept, squares)

@@ -8,17 +8,42 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from tflogreg import families, solvers
-from tflogreg.estimators.tables import abridged
-from tflogreg.estimators.training import TrainingData
-from tflogreg.solvers import information
-from tflogreg.solvers.profiles import Profile
+from tflogreg import families
+from tflogreg.inference import information
+from tflogreg.inference.profiles import Profile
+from tflogreg.validation import abridged
 
 MAX_COEFFICIENTS = 2000
 """With more coefficients, the information matrix would take longer to compute than the fit."""
 
 _BLOCK_ROWS = 4096
 _WEIGHTINGS = ("frequency", "sampling")
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows of a fit that have weight.
+
+    Attributes:
+        x: The features, dense or CSR.
+        labels: Indices into `classes` or, with `trials`, numbers of successes.
+        classes: The classes in the outcome's own order, with the reference first.
+        names: The names of the features.
+        offset: What is added to the event's score.
+        cluster: The index of each row's cluster.
+        num_missing: The number of rows that were left out for a missing value.
+    """
+
+    x: Any
+    labels: np.ndarray
+    weights: np.ndarray
+    classes: list[Any]
+    names: list[str]
+    intercept: bool
+    offset: np.ndarray | None = None
+    trials: np.ndarray | None = None
+    cluster: np.ndarray | None = None
+    num_missing: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,13 +133,6 @@ class Evidence:
         return self.num_rows if is_sample and self.num_rows else self.num_observations
 
 
-def check_confidence(confidence: Any) -> float:
-    """The number of standard errors on each side of a Wald interval at this level."""
-    if not (isinstance(confidence, float | int | np.floating) and 0 < confidence < 1):
-        raise ValueError(f"`confidence` must be above 0 and below 1. Received: {confidence=}")
-    return float(special.ndtri((1 + confidence) / 2))
-
-
 def collinearity_message(names: list[str], features: tuple[int, ...]) -> str:
     """Says which features leave their coefficients undetermined."""
     return (
@@ -124,26 +142,21 @@ def collinearity_message(names: list[str], features: tuple[int, ...]) -> str:
     )
 
 
-def gather(
-    data: TrainingData, link: families.Link, names: list[str], fit: solvers.Fit
-) -> Evidence | str:
-    """The `Evidence` of a converged binary or multinomial fit, or the reason why it has none."""
-    num_classes, width = len(data.classes), len(names) + data.intercept
+def gather(data: Sample, link: families.Link, coefficients: np.ndarray) -> Evidence | str:
+    """The `Evidence` of a converged binary or multinomial fit, or the reason why it has none.
+
+    `coefficients` has a row for each class but the reference. Its first column is the intercept,
+    which is 0 if the model has none.
+    """
+    names, num_classes, width = data.names, len(data.classes), len(data.names) + data.intercept
     if (count := (num_classes - 1) * width) > MAX_COEFFICIENTS:
         return f"It has {count} coefficients, and the limit is {MAX_COEFFICIENTS}. Use fewer."
-    data = data.counted()
-    coefficients = np.column_stack([fit.bias, fit.kernel.T]).astype(np.float64)
-    if num_classes == 2:
-        family: families.Family = families.TwoClass(link)
-        coefficients *= data.event_sign
-    else:
-        family = families.Softmax(num_classes, 0)
-        coefficients = coefficients[data.order[1:]] - coefficients[data.order[0]]
+    family = families.TwoClass(link) if num_classes == 2 else families.Softmax(num_classes, 0)
     scores = _scores(data.x, coefficients)
     if data.offset is not None:
         scores += data.offset[:, None]
-    weights, trials = data.sample_weight, np.ones(1) if data.trials is None else data.trials
-    labels = np.argsort(data.order)[data.labels] if data.trials is None else data.labels / trials
+    weights, trials = data.weights, np.ones(1) if data.trials is None else data.trials
+    labels = data.labels if data.trials is None else data.labels / trials
     value, gradient, hessians = family.terms(labels, scores)
     curvature = hessians.matrices()[:, *np.tril_indices(num_classes - 1)]
     terms = families.Terms(trials * value, trials[:, None] * gradient, trials[:, None] * curvature)
@@ -157,7 +170,7 @@ def gather(
     constant, saturated = _binomial_terms(data)
     return Evidence(
         link=link,
-        classes=data.classes[data.order].tolist(),
+        classes=data.classes,
         terms=["intercept", *names] if data.intercept else names,
         coefficients=coefficients[:, 0 if data.intercept else 1 :],
         information=sums,
@@ -184,7 +197,7 @@ def _scores(x: Any, coefficients: np.ndarray) -> np.ndarray:
 
 
 def _null_log_likelihood(
-    data: TrainingData,
+    data: Sample,
     family: families.Family,
     labels: np.ndarray,
     weights: np.ndarray,
@@ -222,11 +235,11 @@ def _best_intercept(
     return optimize.brentq(slope, middle - reach, middle + reach, xtol=1e-9)
 
 
-def _binomial_terms(data: TrainingData) -> tuple[float, float]:
+def _binomial_terms(data: Sample) -> tuple[float, float]:
     """The sum of the log binomial coefficients, and the rest of the saturated log-likelihood."""
     if data.trials is None:
         return 0.0, 0.0
     counts = np.array([data.labels, data.trials - data.labels])
     ways = special.gammaln(data.trials + 1) - special.gammaln(counts + 1).sum(0)
     saturated = special.xlogy(counts, counts / data.trials).sum(0)
-    return float(data.sample_weight @ ways), float(data.sample_weight @ saturated)
+    return float(data.weights @ ways), float(data.weights @ saturated)

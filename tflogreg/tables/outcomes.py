@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils import get_tags
 from sklearn.utils.class_weight import compute_class_weight
 
-from tflogreg.estimators.coding import check_complete
-from tflogreg.estimators.tables import Column, abridged
+from tflogreg.tables.columns import Column, check_complete
+from tflogreg.validation import abridged
 
 
 class EncodedOutcome(NamedTuple):
@@ -25,14 +24,17 @@ class EncodedOutcome(NamedTuple):
 
 
 def read(
-    estimator: Any, y: Column, weights: np.ndarray, trials: np.ndarray | None, class_weight: Any
+    y: Column, weights: np.ndarray, trials: np.ndarray | None, class_weight: Any, multilabel: bool
 ) -> EncodedOutcome:
-    """The encoded outcome. A class is left out if all its rows have weight 0."""
+    """The encoded outcome. A class is left out if all its rows have weight 0.
+
+    `multilabel` says whether `y` may have several columns.
+    """
     if not weights.any():
         raise no_weight()
     if y.values.ndim == 2:
         if y.values.shape[1] != 1:
-            _check_multilabel(estimator, y.values, trials, class_weight)
+            _check_multilabel(y.values, multilabel and trials is None, class_weight)
             count = y.values.shape[1]
             return EncodedOutcome(y.values, np.arange(count), list(range(count)), weights, None)
         warnings.warn(
@@ -148,8 +150,8 @@ def _check_two_classes(classes: np.ndarray) -> None:
         )
 
 
-def _check_multilabel(estimator: Any, y: np.ndarray, trials: Any, class_weight: Any) -> None:
-    if trials is not None or not get_tags(estimator).classifier_tags.multi_label:
+def _check_multilabel(y: np.ndarray, is_allowed: bool, class_weight: Any) -> None:
+    if not is_allowed:
         raise ValueError(
             "`y` should be a 1d array here. Several columns are multi-label, which needs a "
             f'logistic estimator without `trials` or multiclass="ovo". Received: shape {y.shape}'

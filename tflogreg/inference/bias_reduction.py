@@ -5,10 +5,8 @@ import dataclasses
 import numpy as np
 
 from tflogreg import families, solvers
-from tflogreg.estimators import evidence
-from tflogreg.estimators.coding import check_finite
-from tflogreg.estimators.training import TrainingData
-from tflogreg.solvers import firth, information, profiles
+from tflogreg.inference import evidence, information, profiles
+from tflogreg.solvers import firth
 
 MAX_WORK = 2e10
 """The limit on rows × coefficients³. Profiling takes minutes at this size."""
@@ -16,31 +14,28 @@ MAX_WORK = 2e10
 _MAX_RESTARTS = 10
 
 
-def fit(
-    data: TrainingData, names: list[str], max_iter: int | None
-) -> tuple[solvers.Fit, evidence.Evidence | str]:
-    """The fit in float64, and either its `Evidence` or the reason why it has no summary."""
-    check_finite(data.x, names)
-    rows, width = data.ungrouped().counted(), len(names) + data.intercept
+def fit(rows: evidence.Sample, max_iter: int | None) -> tuple[solvers.Fit, evidence.Evidence | str]:
+    """The fit of the event's score in float64, and its `Evidence` or why it has no summary."""
+    names, width = rows.names, len(rows.names) + rows.intercept
     if len(rows.labels) * width**3 > MAX_WORK:
         raise ValueError(
             f"firth=True profiles every coefficient, so rows × coefficients³ must be at most "
             f"{MAX_WORK:g}. Count equal rows with `trials`, use fewer features, or use an `l2` "
             f"penalty instead. Received: {len(rows.labels):,} rows and {width:,} coefficients"
         )
-    weights = rows.weights()
+    weights = rows.weights if rows.trials is None else rows.weights * rows.trials
     matrix = information.Centered(rows.x, rows.intercept, weights)
     x = matrix.dense()
     if collinear := information.collinear_features(x.T * weights @ x, matrix):
         raise ValueError(evidence.collinearity_message(names, collinear))
-    successes = weights * (rows.labels == rows.order[1])
+    successes = rows.weights * rows.labels
     offset = np.zeros(len(x)) if rows.offset is None else rows.offset
     likelihood = firth.Likelihood(x, successes, weights - successes, offset)
     to_user = matrix.to_user @ likelihood.to_design
     best, traced = _maximize(likelihood, to_user, max_iter)
-    coefficients = data.event_sign * to_user @ best.point.theta
-    kernel = coefficients[int(data.intercept) :, None]
-    bias = coefficients[:1] if data.intercept else np.zeros(1)
+    coefficients = to_user @ best.point.theta
+    kernel = coefficients[int(rows.intercept) :, None]
+    bias = coefficients[:1] if rows.intercept else np.zeros(1)
     message = f"Reached the maximum of Firth's penalised likelihood in {best.steps} steps."
     if not best.converged:
         message = (
@@ -52,7 +47,7 @@ def fit(
     )
     if traced is None:
         return result, "Its profile likelihoods couldn't be traced. Clip or drop extreme values."
-    found = evidence.gather(data, families.Logit(), names, result)
+    found = evidence.gather(rows, families.Logit(), np.append(bias, kernel)[None])
     if isinstance(found, str):
         return result, found
     statistic = _statistic(likelihood, best.point, x, found.information.spans_constant)

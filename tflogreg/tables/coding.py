@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
-from tflogreg.estimators.tables import Column
+from tflogreg.tables.columns import Column
 
 MAX_DENSE_DUMMIES = 30
 """With more 0/1 columns for levels than this, the matrix is sparse."""
@@ -111,32 +111,3 @@ def is_worth_sparse(num_features: float, entries_a_row: float) -> bool:
 def dummy_name(column: Any, level: Any) -> str:
     """The name of a level's coefficient, as formulas spell it."""
     return f"{column}[T.{level}]"
-
-
-def check_finite(x: Any, names: Sequence[str] | None, rows: np.ndarray | None = None) -> None:
-    """Raises for the first NaN or infinity. `rows` are the positions of the rows in the input."""
-    if np.isfinite(x.data if sparse.issparse(x) else x).all():
-        return
-    if sparse.issparse(x):
-        entries = x.tocoo()
-        first = np.argmin(np.isfinite(entries.data))
-        row, feature, value = entries.row[first], int(entries.col[first]), entries.data[first]
-    else:
-        row, feature = divmod(int(np.isfinite(x).argmin()), x.shape[1])
-        value = x[row, feature]
-    row, name = row if rows is None else rows[row], feature if names is None else names[feature]
-    raise ValueError(
-        "The features must be finite, with no NaN or infinity. Drop or fill such rows, and check "
-        f"any transform for values outside its domain. Received: {value} in row "
-        f"{row}, feature {name!r}"
-    )
-
-
-def check_complete(columns: Sequence[Column], advice: str) -> None:
-    """Raises for the first missing value."""
-    for column in columns:
-        if (missing := column.missing()).any():
-            raise ValueError(
-                f"Column {column.name!r} has missing values (NaN, null or blank). {advice} "
-                f"Received: {missing.sum():,} of them, the first in row {missing.argmax()}"
-            )

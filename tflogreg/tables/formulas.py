@@ -14,7 +14,8 @@ from formulaic import transforms
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Term
 
-from tflogreg.estimators.tables import Column, Table, read_column, unknown_column
+from tflogreg.tables.columns import Column, read_column
+from tflogreg.tables.frames import Table, unknown_column
 
 # The advice for each of R's functions that a formula here doesn't have.
 _R_FUNCTIONS = {

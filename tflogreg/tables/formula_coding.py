@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tflogreg.estimators.coding import Variable, dummy_name, is_worth_sparse
-from tflogreg.estimators.formulas import Formula, columns_of, evaluate, outcome
-from tflogreg.estimators.tables import Column, Table
+from tflogreg.tables.coding import Variable, dummy_name, is_worth_sparse
+from tflogreg.tables.columns import Column
+from tflogreg.tables.formulas import Formula, columns_of, evaluate, outcome
+from tflogreg.tables.frames import Table
 
 
 @dataclass

@@ -1,14 +1,16 @@
 """Reads the rows that a fitted estimator is applied to."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import validate_data
 
-from tflogreg.estimators import training
-from tflogreg.estimators.coding import check_complete, check_finite
-from tflogreg.estimators.tables import Column, Table
+from tflogreg.tables.arguments import as_matrix, as_offset, read_argument
+from tflogreg.tables.columns import Column, check_complete
+from tflogreg.tables.data import Features
+from tflogreg.tables.frames import Table
+from tflogreg.validation import check_finite
 
 
 class Inputs(NamedTuple):
@@ -42,8 +44,12 @@ class Inputs(NamedTuple):
         return everywhere
 
 
-def read(estimator: Any, features: training.Features, X: Any, offset: Any) -> Inputs:
-    """The features of `X`, coded as in the estimator's fit."""
+def read(features: Features, X: Any, offset: Any, check_columns: Callable[[Any], None]) -> Inputs:
+    """The features of `X`, coded as in the fit.
+
+    `check_columns` gets an array, or an empty frame whose names differ from the fit's. It raises
+    if the fit can't take those columns.
+    """
     table, coding, named = Table.of(X), features.coding, features.named or {}
     columns: list[Column] = []
     x = None
@@ -53,22 +59,21 @@ def read(estimator: Any, features: training.Features, X: Any, offset: Any) -> In
                 "`X` must be a data frame, because the fit coded its features from the columns "
                 f"{coding.columns}. Received: {type(X)}"
             )
-        x = training.as_matrix(X)
-        if x.shape[1] != estimator.n_features_in_ or hasattr(estimator, "feature_names_in_"):
-            validate_data(estimator, x, reset=False, skip_check_array=True)
+        x = as_matrix(X)
+        check_columns(x)
     else:
         others = [*named.values(), offset if isinstance(offset, str) else None]
         names = [name for name in table.names if name not in others]
         if coding is not None and features.has_formula:
             names = coding.columns
-        elif names != features.columns:  # scikit-learn says how they differ.
-            validate_data(estimator, empty_frame(names), reset=False, skip_check_array=True)
+        elif names != features.columns:
+            check_columns(empty_frame(names))
         if not table.num_rows:
             raise ValueError("`X` must have at least one row. Received: an empty table")
         x = table.numbers(names) if coding is None else None
         columns = [table.column(name) for name in names] if x is None else []
     num_rows = x.shape[0] if table is None else table.num_rows  # type: ignore[union-attr]
-    offsets = _read_offset(estimator, features, offset, table, num_rows)
+    offsets = _read_offset(features, offset, table, num_rows)
     rows = None
     if features.has_formula:
         missing = np.any([np.zeros(num_rows, bool), *(c.missing() for c in columns + offsets)], 0)
@@ -76,8 +81,8 @@ def read(estimator: Any, features: training.Features, X: Any, offset: Any) -> In
     elif columns:
         check_complete(columns, "Drop or fill those rows.")
     if x is None:
-        x = _coded(estimator, features, columns, rows, num_rows)
-    values = training.checked_numbers("offset", offsets[0].take(rows)) if offsets else None
+        x = _coded(features, columns, rows, num_rows)
+    values = as_offset(offsets[0].take(rows)) if offsets else None
     return Inputs(x, values, table, (*columns, *offsets), rows)
 
 
@@ -87,17 +92,13 @@ def empty_frame(names: list[Any]) -> pd.DataFrame:
 
 
 def _coded(
-    estimator: Any,
-    features: training.Features,
-    columns: list[Column],
-    rows: np.ndarray | None,
-    num_rows: int,
+    features: Features, columns: list[Column], rows: np.ndarray | None, num_rows: int
 ) -> Any:
     if features.coding is None:
         return np.column_stack([column.numbers() for column in columns])
     num_rows = num_rows if rows is None else len(rows)
     if not num_rows:
-        return np.empty((0, estimator.coef_.shape[1]))
+        return np.empty((0, len(features.coding.names)))
     if not features.has_formula:  # Columns whose names aren't text are matched by position.
         columns = [
             c._replace(name=n) for c, n in zip(columns, features.coding.columns, strict=True)
@@ -108,7 +109,7 @@ def _coded(
 
 
 def _read_offset(
-    estimator: Any, features: training.Features, offset: Any, table: Table | None, num_rows: int
+    features: Features, offset: Any, table: Table | None, num_rows: int
 ) -> list[Column]:
     """The offset's column in a list of one, or an empty list if there is no offset."""
     if offset is None:
@@ -121,9 +122,4 @@ def _read_offset(
                 f"The fit had an offset, so predictions need one too.{source} Pass `offset` as an "
                 "array or the name of a column, or offset=0 for none."
             )
-    if len(estimator.classes_) != 2 or len(estimator.coef_) != 1:
-        raise ValueError(
-            "`offset` is added to the one score of a fit with two classes, so leave it out. "
-            f"Received: a fit with {len(estimator.classes_)} classes or labels"
-        )
-    return [training.read_argument("offset", offset, table, num_rows)]
+    return [read_argument("offset", offset, table, num_rows)]

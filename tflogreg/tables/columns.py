@@ -1,6 +1,5 @@
-"""Reads the columns of pandas, polars and Arrow tables into one form."""
+"""One form for a column of pandas, polars or Arrow, and the checks of what it holds."""
 
-import difflib
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -8,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
-from scipy import sparse
+
+from tflogreg.validation import abridged, as_floats
 
 _NUMBER = re.compile(r"\s*[-+]?[$€£]?\s*[-+]?[.,]?\d[\d., ]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
 _DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ T].*)?")
@@ -68,7 +68,7 @@ class Column(NamedTuple):
     def numbers(self) -> np.ndarray:
         """The values as an array of numbers, with NaN where one is missing."""
         if self.kind == "number":
-            return _floats(self.values) if self.values.dtype == object else self.values
+            return as_floats(self.values) if self.values.dtype == object else self.values
         if self.kind == "category" and self.values.categories.dtype.kind in "biuf":
             return read_column(self.name, np.asarray(self.values)).numbers()
         if self.missing().all():
@@ -133,59 +133,6 @@ def check_spaces(name: Hashable, levels: Sequence[str]) -> None:
                 f"Column {name!r} has levels that differ only in spaces. Remove them with "
                 f"`str.strip()`. Received: {twin!r} and {level!r}"
             )
-
-
-class Table:
-    """A pandas, polars or Arrow table, whose columns are read when they are asked for."""
-
-    def __init__(self, frame: Any) -> None:
-        self.is_pandas = isinstance(frame, pd.DataFrame)
-        self._frame = frame if self.is_pandas else nw.from_native(frame, eager_only=True)
-        self.names: list[Any] = (
-            self._frame.columns.tolist() if self.is_pandas else self._frame.columns
-        )
-        self.num_rows = len(self._frame)
-
-    @classmethod
-    def of(cls, x: Any) -> Table | None:
-        """`x` as a `Table`, or `None` if it is an array or anything else."""
-        if isinstance(x, np.ndarray | list) or sparse.issparse(x):
-            return None
-        if nw.dependencies.is_polars_lazyframe(x):
-            raise ValueError("`X` must hold its rows. Call `collect()` on the lazy frame first.")
-        is_table = isinstance(x, pd.DataFrame) or nw.dependencies.is_into_dataframe(x)
-        return cls(x) if is_table else None
-
-    @property
-    def index(self) -> pd.Index:
-        """The labels of the rows."""
-        return self._frame.index if self.is_pandas else pd.RangeIndex(self.num_rows)
-
-    def column(self, name: Hashable, needed_by: str = "the fit") -> Column:
-        """The one column of that name."""
-        if name not in self.names:
-            raise unknown_column(name, self.names, needed_by)
-        if self.names.count(name) > 1:
-            raise ValueError(f"`X` has several columns named {name!r}. Rename or drop all but one.")
-        series = self._frame[name]
-        return read_column(name, series if self.is_pandas else series.to_native())
-
-    def numbers(self, names: Sequence[Any]) -> Any:
-        """Those columns as one matrix, or `None` unless all of them have plain numeric dtypes."""
-        frame = self._frame if len(names) == len(self.names) else self._frame[list(names)]
-        if not self.is_pandas:
-            is_plain = all(
-                dtype.is_integer() or dtype.is_float() for dtype in frame.schema.values()
-            )
-            return frame.to_numpy() if is_plain and names else None
-        dtypes = set(frame.dtypes.tolist())
-        if dtypes and all(isinstance(dtype, pd.SparseDtype) for dtype in dtypes):
-            # Only a fill value of 0 can be left out of a sparse matrix.
-            if all(dtype.fill_value == 0 for dtype in dtypes):
-                return sparse.csr_array(frame.sparse.to_coo())
-        elif dtypes and all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes):
-            return frame.to_numpy(np.result_type(*dtypes))
-        return None
 
 
 def is_series(values: Any) -> bool:
@@ -260,12 +207,8 @@ def _numbers(objects: np.ndarray) -> np.ndarray:
     """
     inferred = pd.api.types.infer_dtype(objects)
     if inferred not in ("integer", "boolean"):
-        return _floats(objects)
+        return as_floats(objects)
     return objects if pd.isna(objects).any() else np.array(objects.tolist())
-
-
-def _floats(objects: np.ndarray) -> np.ndarray:
-    return np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
 
 
 def _is_float(text: str) -> bool:
@@ -282,18 +225,11 @@ def _date_error(name: Hashable, example: Any, other_fix: str = "") -> ValueError
     )
 
 
-def unknown_column(name: Hashable, names: Sequence[Any], needed_by: str) -> ValueError:
-    """The error for a column name that the table doesn't have."""
-    by_lower_case = {str(other).lower(): other for other in names}
-    close = difflib.get_close_matches(str(name).lower(), by_lower_case, 1)
-    hint = f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
-    return ValueError(
-        f"`X` has no column {name!r}, which {needed_by} needs.{hint} "
-        f"Received: the columns {abridged(names)}"
-    )
-
-
-def abridged(values: Sequence[Any], most: int = 8) -> str:
-    """A list for a message, of which only the start is shown."""
-    shown = repr(list(values[:most]))
-    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+def check_complete(columns: Sequence[Column], advice: str) -> None:
+    """Raises for the first missing value."""
+    for column in columns:
+        if (missing := column.missing()).any():
+            raise ValueError(
+                f"Column {column.name!r} has missing values (NaN, null or blank). {advice} "
+                f"Received: {missing.sum():,} of them, the first in row {missing.argmax()}"
+            )

@@ -1,0 +1,106 @@
+"""Hands a fit's rows to `inference` as matrices, and labels what comes back as data frames."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tflogreg import families, solvers
+from tflogreg.estimators.summary import by_class_index
+from tflogreg.inference import bias_reduction, effects, evidence, tests
+from tflogreg.tables import variations
+from tflogreg.tables.coding import Variable
+from tflogreg.tables.data import TrainingData
+from tflogreg.tables.inputs import Inputs
+from tflogreg.validation import check_finite
+
+
+def gather(
+    data: TrainingData, link: families.Link, names: list[str], fit: solvers.Fit
+) -> evidence.Evidence | str:
+    """The `Evidence` of a converged fit, or the reason why it has none."""
+    coefficients = np.column_stack([fit.bias, fit.kernel.T]).astype(np.float64)
+    if len(data.classes) == 2:
+        coefficients *= data.event_sign
+    else:
+        coefficients = coefficients[data.order[1:]] - coefficients[data.order[0]]
+    return evidence.gather(_sample(data, names), link, coefficients)
+
+
+def fit_firth(
+    data: TrainingData, names: list[str], max_iter: int | None, dtype: str
+) -> tuple[solvers.Fit, evidence.Evidence | str]:
+    """Firth's fit of the second sorted class's score, and its `Evidence` or why it has none."""
+    check_finite(data.x, names)
+    if data.class_weight is not None:
+        data = data.ungrouped()
+        data = dataclasses.replace(data, sample_weight=data.weights())
+    fit, found = bias_reduction.fit(_sample(data, names), max_iter)
+    kernel, bias = ((data.event_sign * part).astype(dtype) for part in (fit.kernel, fit.bias))
+    return solvers.Fit(kernel, bias, fit.solution), found
+
+
+def _sample(data: TrainingData, names: list[str]) -> evidence.Sample:
+    """The rows that have weight, with the classes in the outcome's own order."""
+    data = data.counted()
+    return evidence.Sample(
+        x=data.x,
+        labels=np.argsort(data.order)[data.labels] if data.trials is None else data.labels,
+        weights=data.sample_weight,
+        classes=data.classes[data.order].tolist(),
+        names=names,
+        intercept=data.intercept,
+        offset=data.offset,
+        trials=data.trials,
+        cluster=data.cluster,
+        num_missing=data.num_missing,
+    )
+
+
+def intervals(
+    found: evidence.Evidence, covariance: np.ndarray, rows: Inputs, quantile: float
+) -> pd.DataFrame:
+    """The table that `LogisticRegression.predict_interval` describes."""
+    bounds = effects.intervals(found, covariance, rows.x, rows.offset, quantile)
+    index = None if rows.table is None else rows.table.index
+    return pd.DataFrame(rows.aligned(bounds), index, ["probability", "ci_low", "ci_high"])
+
+
+def marginal_effects(
+    found: evidence.Evidence,
+    covariance: np.ndarray,
+    rows: Inputs,
+    weights: np.ndarray,
+    variables: list[Variable],
+    coding: Any,
+    quantile: float,
+) -> pd.DataFrame:
+    """The table that `LogisticRegression.marginal_effects` describes."""
+    averages = effects.Averages(found, rows.x, rows.offset, weights)
+    estimates = (e for variable in variables for e in _estimates(averages, variable, rows, coding))
+    effect, std_err = effects.with_errors(found, covariance, estimates)
+    columns = {"effect": effect, "std_err": std_err, **tests.wald(effect, std_err, quantile)}
+    del columns["z"]
+    names = [name for variable in variables for name in variable.names]
+    is_binary = len(found.classes) == 2
+    return pd.DataFrame(columns, names if is_binary else by_class_index(found.classes, names))
+
+
+def _estimates(
+    averages: effects.Averages, variable: Variable, rows: Inputs, coding: Any
+) -> Iterable[effects.ValueAndGradient]:
+    """The effects of one variable."""
+    match variable.kind:
+        case "slope":
+            return [averages.slope(1.0 * (np.arange(rows.x.shape[1]) == variable.features[0]))]
+        case "number":
+            return [averages.slope(variations.derivative(rows, coding, variable))]
+        case "dummies":
+            return averages.dummies(variable.features)
+        case "levels":
+            return averages.differences(
+                variations.recoded(rows, coding, variable, level) for level in variable.values
+            )
+    raise variations.no_effect(variable)

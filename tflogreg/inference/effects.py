@@ -1,0 +1,129 @@
+"""Average marginal effects and intervals for probabilities, with errors by the delta method."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tflogreg import families
+from tflogreg.inference.evidence import Evidence
+
+_BLOCK_ENTRIES = 2**20
+
+type ValueAndGradient = tuple[np.ndarray, np.ndarray]
+"""A value for each class, and its gradient of shape (classes, scores, 1 + features)."""
+
+
+def intervals(
+    evidence: Evidence, covariance: np.ndarray, x: Any, offset: np.ndarray | None, quantile: float
+) -> np.ndarray:
+    """The event's probability in each row, and the bounds of its score's Wald interval."""
+    to_user = evidence.information.to_user
+    has_intercept = len(to_user) > x.shape[1]
+    variances = np.empty(x.shape[0])
+    size = _BLOCK_ENTRIES // len(to_user)
+    for start in range(0, x.shape[0], size):
+        centered = x[start : start + size] @ to_user[int(has_intercept) :]
+        centered += to_user[0] * has_intercept
+        variances[start : start + size] = np.einsum("ij,ij->i", centered @ covariance, centered)
+    margins = quantile * np.sqrt(np.maximum(variances, 0.0))
+    scores = Averages(evidence, x, offset, np.ones(x.shape[0])).scores
+    return evidence.link.probabilities(scores + margins[:, None] * [0, -1, 1])[0]
+
+
+def with_errors(
+    evidence: Evidence, covariance: np.ndarray, estimates: Iterable[ValueAndGradient]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values and their standard errors: all those of the first class, and then of the next."""
+    to_user, values, variances = evidence.information.to_user, [], []
+    for value, gradient in estimates:
+        centered = (gradient[..., -len(to_user) :] @ to_user).reshape(len(value), -1)
+        values.append(value)
+        variances.append(np.sum(centered @ covariance * centered, 1))
+    return np.ravel(values, "F"), np.sqrt(np.ravel(variances, "F"))
+
+
+class Averages:
+    """Effects on the event's probability or on every class's, as weighted means over the rows."""
+
+    def __init__(
+        self, evidence: Evidence, x: Any, offset: np.ndarray | None, weights: np.ndarray
+    ) -> None:
+        self._link, self._x, self._shares = evidence.link, x, weights / weights.sum()
+        self._num_reported = 1 if len(evidence.classes) == 2 else len(evidence.classes)
+        has_intercept = len(evidence.terms) > x.shape[1]
+        self._kernel = evidence.coefficients[:, int(has_intercept) :].T
+        self._base = evidence.coefficients[:, 0] * has_intercept
+        if offset is not None:
+            self._base = self._base + offset[:, None]
+        self.scores = x @ self._kernel + self._base
+
+    def slope(self, change: Any) -> ValueAndGradient:
+        """The probability's mean derivative along `change`, which is one row or one for each."""
+        x, scores = self._x, self.scores
+        probabilities, jacobians = self._response(scores)
+        rates = np.broadcast_to(change @ self._kernel, scores.shape)
+        slopes = np.einsum("ncs,ns->nc", jacobians, rates)
+        if self._num_reported == 1:
+            _, gradient, curvature = self._link.terms(np.ones(1), np.zeros(1), scores)
+            slope_gradients = (probabilities * (gradient**2 - curvature) * rates)[..., None]
+        else:
+            centered_rates = np.column_stack([np.zeros(len(rates)), rates])
+            centered_rates -= np.sum(probabilities * centered_rates, 1, keepdims=True)
+            slope_gradients = (
+                jacobians * centered_rates[..., None]
+                - probabilities[..., None] * slopes[:, None, 1:]
+            )
+        gradient = self._by_coefficients(slope_gradients, x)
+        if change.ndim == 1:
+            gradient[..., 1:] += np.tensordot(self._shares, jacobians, 1)[..., None] * change
+        else:
+            gradient[..., 1:] += self._by_coefficients(jacobians, change)[..., 1:]
+        return self._shares @ slopes, gradient
+
+    def differences(self, matrices: Iterable[Any]) -> Iterator[ValueAndGradient]:
+        """The change in the mean probability from the first matrix of features to each other."""
+        return _from_first(self._probability(x, x @ self._kernel + self._base) for x in matrices)
+
+    def dummies(self, features: Sequence[int]) -> Iterator[ValueAndGradient]:
+        """`differences` from all these features being 0 to each being 1, without the matrices."""
+        features = list(features)
+        scores = self.scores - self._x[:, features] @ self._kernel[features]
+
+        def at_level(feature: int | None) -> ValueAndGradient:
+            added = 0.0 if feature is None else self._kernel[feature]
+            value, gradient = self._probability(self._x, scores + added)
+            gradient[..., np.add(features, 1)] = 0.0
+            if feature is not None:  # This feature is now 1 in every row, like the intercept.
+                gradient[..., feature + 1] = gradient[..., 0]
+            return value, gradient
+
+        return _from_first(map(at_level, [None, *features] if features else []))
+
+    def _probability(self, x: Any, scores: np.ndarray) -> ValueAndGradient:
+        probabilities, jacobians = self._response(scores)
+        return self._shares @ probabilities, self._by_coefficients(jacobians, x)
+
+    def _response(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities, and their derivatives by the scores: (rows, classes, scores)."""
+        if self._num_reported == 1:
+            value, gradient, _ = self._link.terms(np.ones(1), np.zeros(1), scores, 1)
+            return np.exp(-value), (-gradient * np.exp(-value))[..., None]
+        p = families.Softmax(self._num_reported, 0).probabilities(scores)
+        return p, p[..., None] * (np.eye(self._num_reported)[:, 1:] - p[:, None, 1:])
+
+    def _by_coefficients(self, by_score: np.ndarray, x: Any) -> np.ndarray:
+        """Turns each row's derivatives by its scores into the mean's gradient by the coefficients.
+
+        This is the chain rule, since a score is linear in the coefficients.
+        """
+        weighted = by_score.reshape(len(by_score), -1) * self._shares[:, None]
+        gradient = np.column_stack([weighted.sum(0), (x.T @ weighted).T])
+        return gradient.reshape(*by_score.shape[1:], -1)
+
+
+def _from_first(estimates: Iterator[ValueAndGradient]) -> Iterator[ValueAndGradient]:
+    reference = next(estimates, None)
+    for value, gradient in estimates:
+        assert reference is not None
+        yield value - reference[0], gradient - reference[1]

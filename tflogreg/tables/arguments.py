@@ -1,0 +1,65 @@
+"""Reads `X` when it is an array, and the arguments that have a value for each row."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from tflogreg import validation
+from tflogreg.tables import columns
+from tflogreg.tables.columns import Column
+from tflogreg.tables.frames import Table
+
+
+def as_matrix(x: Any) -> Any:
+    """An array or sparse matrix of numbers, as a dense or CSR matrix. It may hold NaN."""
+    # scikit-learn's check words its errors as its users expect, but would double the time that it
+    # takes to predict a few rows.
+    if not (type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype.kind in "fiub"):
+        x = check_array(x, "csr", dtype=None, ensure_all_finite=False, input_name="X")
+    advice = "To have text coded as levels, pass `X` as a data frame."
+    return x if sparse.issparse(x) else validation.as_numbers(x, "X", advice)
+
+
+def read_argument(name: str, value: Any, table: Table | None, num_rows: int) -> Column:
+    """An argument that has a value for each row, and may be given as the name of a column."""
+    if isinstance(value, str):
+        if table is None:
+            raise ValueError(
+                f"`{name}` can be the name of a column only if `X` is a data frame. Pass the "
+                f"values themselves. Received: {name}={value!r}"
+            )
+        return table.column(value, f"`{name}`")
+    if name != "y" and np.isscalar(value):
+        value = np.full(num_rows, value)
+    if name == "y" and isinstance(value, pd.Series) and pd.api.types.is_string_dtype(value.dtype):
+        value = value.to_numpy(object)  # Labels are taken as they are, even blank ones.
+    if not columns.is_series(value):
+        value = value.toarray() if sparse.issparse(value) else np.asarray(value)
+    shape = value.shape if isinstance(value, np.ndarray) else (len(value),)
+    if shape[:1] != (num_rows,) or len(shape) > (2 if name == "y" else 1):
+        raise ValueError(
+            f"`{name}` must have one value for each of the {num_rows:,} rows of `X`. "
+            f"Received: `{name}` of shape {shape}"
+        )
+    # An array of labels keeps its dtype, which becomes that of the predictions.
+    if isinstance(value, np.ndarray) and (name == "y" or value.dtype.kind in "fiub"):
+        is_number = value.dtype.kind in "fiub" or columns.holds_numbers(value)
+        return Column(name, "number" if is_number else "other", value)
+    return columns.read_column(name, value)
+
+
+def as_weights(name: str, column: Column) -> np.ndarray:
+    """Weights or numbers of trials, as finite floats of at least 0."""
+    values = column.numbers().astype(np.float64, copy=False)
+    validation.check_weights(values, name)
+    return values
+
+
+def as_offset(column: Column) -> np.ndarray:
+    """An offset, as finite floats."""
+    values = column.numbers().astype(np.float64, copy=False)
+    validation.check_finite(values, subject="`offset`")
+    return values
