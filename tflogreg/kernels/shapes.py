@@ -166,3 +166,10 @@ def like(x: Array, model: Array, *, per_row: bool = False) -> Array:
     if shape is None or not is_known(shape[axes]):
         return graphs.like(x, model, axes)
     return x if of(x) == shape[axes] else xp.reshape(x, shape[axes])
+
+
+def if_shaped_like(model: Array, x: Array, otherwise: Callable[[Array], Any]) -> Array:
+    """`x` or, if a graph finds its shape not to be `model`'s, that shape full of `otherwise(x)`."""
+    if is_known(of(model), of(x)):
+        return x
+    return graphs.if_shaped_like(model, x, otherwise(x))

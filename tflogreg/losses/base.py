@@ -98,8 +98,8 @@ class Loss(keras.losses.Loss):
         y_pred = conversion.as_tensor(y_pred, "y_pred")
         dtype = keras.backend.standardize_dtype(y_pred.dtype if xp.is_floating(y_pred) else None)
         call = _call(y_true, y_pred, dtype)
-        if caller := subclasses.caller_of(self):
-            return caller.sample_losses(self._losses, call)
+        if running := subclasses.running_call(self):
+            return running.sample_losses(self._losses, call)
         losses = self._losses(call)
         values = xp.astype(reductions.reduce(losses, None, mask=call.mask), dtype)
         if losses.kept is not None:

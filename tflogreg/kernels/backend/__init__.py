@@ -11,6 +11,7 @@
   at the positions `by`, and `backward(upstream, *tensors)` gives them. It holds no tensor itself.
   `value` must be out of autodiff's sight, and not attached before.
 - `traced(function, run, static, *tensors)` calls a function that uses `attach`, with the rest.
+- `current_trace()` is equal between two places only if one may use the other's tensors.
 - `vjp(function, tensors, by, upstream)` is autodiff's own backward pass of `function(*tensors)`.
 """
 
@@ -31,6 +32,7 @@ if NAME not in ("tensorflow", "jax", "torch"):
 _module = importlib.import_module(f"{__name__}.{NAME}")
 xp, route, plain, constant = _module.Arrays, _module.route, _module.plain, _module.constant
 attach, traced, vjp = _module.attach, _module.traced, _module.vjp
+current_trace = _module.current_trace
 
 for_one_pass: Any = getattr(_module, "for_one_pass", lambda run: run)
 """In place of a route, the one for a function that makes a single pass over the same rows."""

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import keras
 from jax.experimental import hijax
+from jax.extend.core import get_opaque_trace_state
 
 from tflogreg.families import arrays
 from tflogreg.kernels.backend.arrays import TensorArrays, of_some
@@ -64,18 +65,64 @@ class _Attached(hijax.HiPrim):
         if not moving:
             return self(value, tensors), hijax.Zero(self.out_aval.to_tangent_aval())
 
-        def gradients(upstream: jax.Array) -> dict[int, jax.Array]:
-            found = self.backward(upstream, *tensors)
-            return {n: 0.0 * x if found[n] is None else found[n] for n, x in moving.items()}
+        chosen = tuple(moving)
 
-        # The backward function is linear, and its transpose is the forward derivative.
-        return self(value, tensors), *jax.vjp(gradients, jnp.ones_like(value))[1](moving)
+        def gradients(upstream: jax.Array, *tensors: Any) -> list[jax.Array]:
+            found = self.backward(upstream, *tensors)
+            return [
+                jnp.zeros_like(tensors[self.by[n]]) if found[n] is None else found[n]
+                for n in chosen
+            ]
+
+        return self(value, tensors), _tangent(gradients, value, tensors, list(moving.values()))
 
     lin, linearized = hijax.linearize_from_jvp
 
     def batch(self, axis_data: Any, arguments: tuple, axes: tuple) -> Any:
         value, tensors = hijax.bdims_at_front(axis_data, arguments, axes)
         return attach(value, jax.vmap(self.backward), tensors, self.by), 0
+
+
+class _Tangent(hijax.HiPrim):
+    """The forward derivative of `attach`, which is the transpose of its backward function.
+
+    `jax.checkpoint` gets its gradients by transposing this, and so finds that function again.
+    """
+
+    gradients: Callable
+
+    def __init__(self, gradients: Callable, *arguments: Any) -> None:
+        self.in_avals = jax.tree.map(jax.typeof, arguments)
+        self.out_aval, self.params = self.in_avals[0], {"gradients": gradients}
+        super().__init__()
+
+    def expand(self, like: jax.Array, tensors: tuple, directions: list) -> jax.Array:
+        _, transposed = jax.vjp(lambda x: self.gradients(x, *tensors), jnp.ones_like(like))
+        return transposed(directions)[0]
+
+    def transpose(self, upstream: Any, _: Any, tensors: tuple, sums: list) -> None:
+        if not isinstance(upstream, hijax.Zero):
+            for total, gradient in zip(sums, self.gradients(upstream, *tensors), strict=True):
+                if isinstance(total, hijax.GradAccum):
+                    total.accum(gradient)
+
+    def jvp(self, primals: tuple, tangents: tuple) -> Any:
+        leaves, tree = jax.tree.flatten(primals)
+        directions = tree.flatten_up_to(tangents)
+        by = [i for i, x in enumerate(directions) if not isinstance(x, hijax.Zero)]
+        function = of_some(lambda *x: self.expand(*tree.unflatten(x)), leaves, by)
+        return jax.jvp(function, [leaves[i] for i in by], [directions[i] for i in by])
+
+    lin, linearized = hijax.linearize_from_jvp
+    vjp_fwd, vjp_bwd_retval = hijax.vjp_from_jvp
+
+    def batch(self, axis_data: Any, arguments: tuple, axes: tuple) -> Any:
+        batched = hijax.bdims_at_front(axis_data, arguments, axes)
+        return _tangent(jax.vmap(self.gradients), *batched), 0
+
+
+def _tangent(gradients: Callable, like: jax.Array, tensors: tuple, directions: list) -> jax.Array:
+    return _Tangent(gradients, like, tensors, directions)(like, tensors, directions)
 
 
 def attach(value: jax.Array, backward: Callable, tensors: Sequence, by: Sequence[int]) -> jax.Array:
@@ -203,6 +250,10 @@ def traced(function: Callable, run: Callable, static: Hashable, *tensors: Any) -
 def route(scores: jax.Array, per_row: bool) -> Callable:
     # JAX would compile each single operation too, so one compilation of them all always pays.
     return plain
+
+
+def current_trace() -> Any:
+    return get_opaque_trace_state()
 
 
 def constant(run: Callable, function: Callable, static: Hashable, *tensors: Any) -> Any:

@@ -18,6 +18,7 @@ __all__ = [
     "Arrays",
     "attach",
     "constant",
+    "current_trace",
     "for_one_pass",
     "graphs",
     "plain",
@@ -154,6 +155,10 @@ def using(namespace: type[Arrays]) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def current_trace() -> tf.Graph | None:
+    return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
 
 
 def constant(run: Callable, function: Callable, static: Hashable, *tensors: Any) -> Any:

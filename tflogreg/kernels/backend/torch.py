@@ -166,6 +166,10 @@ class Arrays(TensorArrays):
 arrays.namespace.register(torch.Tensor, lambda _: Arrays)
 
 
+def current_trace() -> bool:
+    return internals.is_transforming()
+
+
 def traced(function: Callable, run: Callable, static: Hashable, *tensors: Any) -> Any:
     return function(run, static, *tensors)
 

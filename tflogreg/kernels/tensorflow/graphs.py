@@ -141,6 +141,14 @@ def like(x: tf.Tensor, model: tf.Tensor, axes: slice) -> tf.Tensor:
     return x
 
 
+def if_shaped_like(model: tf.Tensor, x: tf.Tensor, otherwise: Any) -> tf.Tensor:
+    # Both choices get the shape of `model`, because XLA refuses branches whose shapes differ.
+    shape, size = tf.shape(model), tf.size(model)
+    padded = tf.concat([tf.reshape(x, [-1]), tf.zeros([size], x.dtype)], 0)
+    resized = tf.reshape(padded[:size], shape)
+    return tf.where(equal(tf.shape(x), shape), resized, tf.cast(otherwise, x.dtype))
+
+
 def held_constant(x: tf.Tensor) -> tf.Tensor:
     """A result of `backend.constant`, which in a graph autodiff would still follow."""
     return x if tf.executing_eagerly() else tf.stop_gradient(x)
