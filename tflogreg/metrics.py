@@ -61,12 +61,8 @@ class Accuracy(keras.metrics.Accuracy):
         self, family: Any = None, labels: Any = "integer", name: str = "accuracy", dtype: Any = None
     ) -> None:
         if isinstance(family, str):  # Keras's first two arguments are the name and the dtype.
-            family, labels, name, dtype = (
-                None,
-                "integer",
-                family,
-                dtype if labels == "integer" else labels,
-            )
+            name, dtype = family, dtype if labels == "integer" else labels
+            family, labels = None, "integer"
         super().__init__(name=name, dtype=dtype)
         self.family = family if family is None else families.checked(family)
         self.labels = labels
@@ -76,6 +72,7 @@ class Accuracy(keras.metrics.Accuracy):
         if self.family is None:
             return super().update_state(y_true, y_pred, sample_weight)
         scores = widened(xp.as_tensor(y_pred))
+        rank = _known_rank(scores, "y_pred") - 1
         labels, valid = columns.decode(self.family, self.labels, y_true, scores)
         predicted = self.family.classes(scores)
         if self.family.multilabel:
@@ -84,9 +81,7 @@ class Accuracy(keras.metrics.Accuracy):
             labels = xp.argmax(labels) if xp.is_floating(labels) else labels
             matches = xp.astype(xp.equal(labels, predicted), self.dtype)
         matches = xp.where(valid, matches, 0.0)  # An invalid label matches no prediction.
-        weights = _weights(
-            shapes.rank(matches), sample_weight, internals.mask_of(y_pred), self.dtype
-        )
+        weights = _weights(rank, sample_weight, internals.mask_of(y_pred), self.dtype)
         return keras.metrics.Mean.update_state(self, matches, weights)
 
     def get_config(self) -> dict[str, Any]:
@@ -102,13 +97,22 @@ class Accuracy(keras.metrics.Accuracy):
         return cls(**config)
 
 
+def _known_rank(x: Array, name: str) -> int:
+    if shapes.rank(x) is None:
+        raise ValueError(
+            f"A metric needs to know the number of axes of `{name}`. Give it with "
+            "`tf.ensure_shape` or in the `input_signature`. Received: a tensor of unknown rank"
+        )
+    return shapes.rank(x)
+
+
 def _weights(rank: int, sample_weight: Any, mask: Any, dtype: Any) -> Array:
     """The weights times the mask, for values of this rank. A metric aligns their first axes."""
     product = None
     for factor in (sample_weight, mask):
         if factor is not None:
             factor = xp.astype(factor, dtype)
-            if shapes.rank(factor) == rank + 1 and factor.shape[-1] == 1:
+            if _known_rank(factor, "sample_weight") == rank + 1 and factor.shape[-1] == 1:
                 factor = factor[..., 0]
             factor = factor[(..., *[None] * (rank - shapes.rank(factor)))]
             product = factor if product is None else product * factor
@@ -129,11 +133,9 @@ class _MeanLoss(keras.metrics.Mean):
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if conversion.is_ragged(y_pred):
             raise ValueError("A metric can't take ragged predictions: pass their `flat_values`.")
-        dtype, y_pred = (
-            "float64" if self.dtype == "float64" else "float32",
-            conversion.as_tensor(y_pred, "y_pred"),
-        )
-        weights = _weights(max(shapes.rank(y_pred) - 1, 1), sample_weight, None, dtype)
+        dtype = "float64" if self.dtype == "float64" else "float32"
+        y_pred = conversion.as_tensor(y_pred, "y_pred")
+        weights = _weights(max(_known_rank(y_pred, "y_pred") - 1, 1), sample_weight, None, dtype)
         values, weights = self._loss.weighed(y_true, y_pred, weights, dtype)
         # As in Keras, a sample counts by the mean of its weights, however many entries it has.
         per_sample = xp.astype(math.prod(keras.ops.shape(values)[1:]), weights.dtype)

@@ -18,7 +18,7 @@ from tests.harness import (
     random_batch,
     value_and_gradient,
 )
-from tflogreg import losses, nn
+from tflogreg import families, losses, metrics, nn
 from tflogreg.losses import BinaryCrossentropy as Binary
 from tflogreg.losses import CategoricalCrossentropy as Categorical
 from tflogreg.losses import Hinge, SquaredHinge, binary_crossentropy
@@ -268,3 +268,40 @@ def test_a_function_in_a_functional_model(tmp_path):
     keras.Model(inputs, binary_crossentropy(*inputs, True, 0.1)).save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
     assert_close(model(list(batch)), binary_crossentropy(*batch, True, 0.1))
+
+
+@pytest.mark.parametrize("mode", ["unknown lengths", "unknown rank"])
+@pytest.mark.parametrize(
+    ("loss", "labels", "each"),
+    [
+        (Sparse, [0, 1], np.log(3)),
+        (Categorical, np.eye(2, 3), np.log(3)),
+        (Binary, np.eye(2, 3), LOG2),
+    ],
+)
+def test_one_weight_for_a_batch_of_unknown_size(loss, labels, each, mode):
+    reductions = ["none", "sum", "mean", "mean_with_sample_weight"]
+
+    def run(y, z):
+        return [loss(True, reduction=name)(y, z, 2.0) for name in reductions]
+
+    found = MODES[mode](run)(labels, tf.zeros((2, 3)))
+    assert_close(found, [[2 * each] * 2, 4 * each, 2 * each, each])
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [metrics.BinaryCrossentropy, partial(metrics.Accuracy, families.Softmax(2), "one_hot")],
+)
+def test_a_metric_asks_for_the_rank(metric):
+    with pytest.raises(ValueError, match="number of axes of `y_pred`"):
+        MODES["unknown rank"](metric().update_state)(np.eye(2), np.eye(2))
+
+
+def test_callbacks_know_that_a_cross_entropy_should_fall():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, "softmax")])
+    metric = metrics.CategoricalCrossentropy(name="surprise")
+    model.compile("sgd", Categorical(), metrics=[metric], run_eagerly=True)
+    stopping = keras.callbacks.EarlyStopping("surprise")
+    log = model.fit(np.eye(2), np.eye(2), epochs=2, callbacks=[stopping], verbose=0).history
+    assert stopping.best == log["surprise"][1] < log["surprise"][0]
