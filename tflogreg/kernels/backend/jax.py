@@ -108,9 +108,9 @@ class _Tangent(hijax.HiPrim):
 
     def jvp(self, primals: tuple, tangents: tuple) -> Any:
         leaves, tree = jax.tree.flatten(primals)
-        directions = tree.flatten_up_to(tangents)
+        directions = jax.tree.leaves(tangents, lambda x: isinstance(x, hijax.Zero))
         by = [i for i, x in enumerate(directions) if not isinstance(x, hijax.Zero)]
-        function = of_some(lambda *x: self.expand(*tree.unflatten(x)), leaves, by)
+        function = of_some(lambda *x: self.expand(*jax.tree.unflatten(tree, x)), leaves, by)
         return jax.jvp(function, [leaves[i] for i in by], [directions[i] for i in by])
 
     lin, linearized = hijax.linearize_from_jvp
