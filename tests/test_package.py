@@ -1,6 +1,7 @@
 """What importing the package does, and the order of its parts."""
 
 import ast
+import graphlib
 import os
 import subprocess
 import sys
@@ -126,12 +127,26 @@ def test_an_unknown_name_is_an_attribute_error():
         _ = tflogreg.loses
 
 
-def imported_parts(path):
+def module_name(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+# The package's own `__init__` is left out, because it imports its parts only when they are used.
+MODULES = {module_name(path): path for path in PACKAGE.rglob("*.py")}
+del MODULES["tflogreg"]
+
+
+def imported_modules(path):
+    """Our modules that a file imports, also inside a function or only for type checking."""
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = [f"{prefix}{alias.name}".split(".") for alias in node.names]
-            yield from (name[1] for name in names if name[0] == "tflogreg" and name[1:])
+            assert not getattr(node, "level", 0), f"{path} has a relative import."
+            source = getattr(node, "module", None)
+            for alias in node.names:
+                name = f"{source}.{alias.name}" if source else alias.name
+                yield from [module for module in (name, source) if module in MODULES][:1]
 
 
 def allowed(part):
@@ -139,6 +154,12 @@ def allowed(part):
 
 
 def test_imports_run_one_way():
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        assert not set(imported_parts(path)) & set(IMPORTS) - allowed(own), path
+    for name, path in MODULES.items():
+        parts = {module.split(".")[1] for module in imported_modules(path)}
+        assert parts <= allowed(name.split(".")[1]), name
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {name: set(imported_modules(path)) for name, path in MODULES.items()}
+    assert "tflogreg.tables.formulas" in graph["tflogreg.tables.training"]  # Inside a function.
+    graphlib.TopologicalSorter(graph).prepare()  # Its `CycleError` lists the circle.

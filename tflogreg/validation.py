@@ -67,7 +67,7 @@ def check_finite(
     matrix = x if x.ndim == 2 else x.reshape(len(x), -1)
     with np.errstate(all="ignore"):  # The rows' sums show such a value, and take little memory.
         sums = matrix @ np.ones(matrix.shape[1], np.promote_types(x.dtype, np.float32))
-    for row in np.flatnonzero(~np.isfinite(sums) & counted):
+    for row in np.flatnonzero(~np.isfinite(sums) & counted).tolist():
         values = matrix[[row]].toarray()[0] if sparse.issparse(x) else matrix[row]
         if np.isfinite(values).all():  # Only the sum overflowed.
             continue

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, get_tags
@@ -183,7 +184,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _check_columns(self, x: Any) -> None:
         """Has scikit-learn say how the columns differ from the fit's, if they do."""
-        is_named = hasattr(x, "columns") or hasattr(self, "feature_names_in_")
+        is_named = isinstance(x, pd.DataFrame) or hasattr(self, "feature_names_in_")
         if is_named or x.shape[1] != self.n_features_in_:
             validate_data(self, x, reset=False, skip_check_array=True)
 

@@ -61,8 +61,8 @@ def _coding(fields: State) -> Any:
         return ColumnCoding(**fields)
     from tflogreg.tables import formula_coding, formulas  # These import formulaic.
 
-    formula = formulas.Formula(**fields["formula"])
-    return formula_coding.FormulaCoding(**fields | {"formula": formula})
+    fields["formula"] = formulas.Formula(**fields["formula"])
+    return formula_coding.FormulaCoding(**fields)
 
 
 def _evidence(fields: State | str) -> Evidence | str:

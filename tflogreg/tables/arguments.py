@@ -15,10 +15,11 @@ from tflogreg.tables.frames import Table
 
 def as_matrix(x: Any) -> Any:
     """An array or sparse matrix of numbers, as a dense or CSR matrix. It may hold NaN."""
-    # scikit-learn's check words its errors as its users expect, but would double the time that it
-    # takes to predict a few rows.
-    if not (type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype.kind in "fiub"):
-        x = check_array(x, "csr", dtype=None, ensure_all_finite=False, input_name="X")
+    # scikit-learn's check words its errors as its users expect, but takes longer than predicting
+    # a few rows does.
+    if type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype.kind in "fiub":
+        return x
+    x = check_array(x, "csr", dtype=None, ensure_all_finite=False, input_name="X")
     advice = "To have text coded as levels, pass `X` as a data frame."
     return x if sparse.issparse(x) else validation.as_numbers(x, "X", advice)
 

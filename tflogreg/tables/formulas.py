@@ -11,7 +11,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 from formulaic import transforms
-from formulaic.errors import FormulaicError
+from formulaic.errors import FormulaicError, FormulaParsingError
 from formulaic.parser.types import Term
 
 from tflogreg.tables.columns import Column, read_column
@@ -79,9 +79,9 @@ class Formula:
                     "A function's arguments must be valid Python. Write a column whose name has "
                     'spaces or is a keyword as `Q("name")`, as in `C(Q("class"))`.'
                 )
-            elif "`|`" in reason:
-                reason = (
-                    "There are no random effects such as `(1 | group)`. For errors that allow for "
+            elif isinstance(error, FormulaParsingError) and "|" in self.text:
+                reason += (
+                    " There are no random effects such as `(1 | group)`. For errors that allow for "
                     'groups of rows, leave that term out and pass `cluster="group"` to `fit`.'
                 )
             raise ValueError(f"The formula {self.text!r} can't be used. {reason}") from error
