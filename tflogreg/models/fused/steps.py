@@ -1,19 +1,17 @@
-"""What the fused classifier does with a batch in `fit` and `evaluate`."""
+"""What `FusedSoftmaxClassifier` does with a batch in `fit` and `evaluate`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tflogreg.kernels import conversion, internals, reduction
 from tflogreg.models.fused import head
 from tflogreg.nn.fused.function import evaluate_head
 
-if TYPE_CHECKING:
-    from tflogreg.models.fused.classifier import FusedSoftmaxClassifier
-
 
 @conversion.entry_point
-def train(model: FusedSoftmaxClassifier, x: Any, y: Any, sample_weight: Any) -> None:
+def train(model: keras.Model, x: Any, y: Any, sample_weight: Any) -> None:
     """Updates the weights and the metrics."""
     with tf.GradientTape() as tape:
         loss = model.optimizer.scale_loss(tracked_loss(model, x, y, sample_weight, training=True))
@@ -23,7 +21,7 @@ def train(model: FusedSoftmaxClassifier, x: Any, y: Any, sample_weight: Any) -> 
 
 @conversion.entry_point
 def tracked_loss(
-    model: FusedSoftmaxClassifier, x: Any, y: Any, sample_weight: Any, training: bool
+    model: keras.Model, x: Any, y: Any, sample_weight: Any, training: bool
 ) -> tf.Tensor:
     """This replica's share of the loss, after the metrics have been updated."""
     features, is_tied = model.backbone(x, training=training), model.tie_to is not None
