@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import keras
@@ -64,7 +63,7 @@ def solve(
     >>> solution.converged, round(solution.objective, 6)
     (True, 0.528099)
     """
-    workers, placement = _machines(model)
+    workers, place = _machines(model)
     check_limits(tol, max_iter)
     given = {"l1": l1, "l2": l2}
     overrides = {name: arguments.penalty(name, v) for name, v in given.items() if v is not None}
@@ -84,7 +83,7 @@ def solve(
         center=not data.penalty.on_bias,
         dtype=np.float64 if dtype == "float64" else np.float32,
         workers=workers,
-        place=placement(family.num_scores),
+        place=place,
         affine=(data.shortcut.factor, data.shortcut.offset) if data.shortcut else (1.0, 0.0),
     )
     # The solver divides by the sum of the weights, and Keras by what the reduction says.
@@ -116,17 +115,17 @@ def solve(
     return solution
 
 
-def _machines(model: keras.Model) -> tuple[Workers, Callable[[int], Any]]:
-    """The processes that share the fit, and what places the rows on devices, given the scores.
+def _machines(model: keras.Model) -> tuple[Workers, Callable | None]:
+    """The processes that share the fit, and what places the rows on devices.
 
     Only TensorFlow offers either. Under another backend, NumPy computes the products.
     """
     if keras.config.backend() != "tensorflow":
-        return Workers(), lambda num_scores: None
+        return Workers(), None
     from tflogreg.last_layer.tensorflow import distribution, products
 
     strategy = distribution.strategy_of(model)
-    return distribution.workers_of(strategy), partial(products.placement, strategy)
+    return distribution.workers_of(strategy), products.placement(strategy)
 
 
 def _assign(head: keras.layers.Dense, result: Fit) -> None:

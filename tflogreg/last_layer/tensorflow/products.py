@@ -1,12 +1,10 @@
-"""Gives the solver TensorFlow's matrix product, which beats NumPy's when one factor is thin."""
+"""Runs the solver's matrix products on TensorFlow's devices."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-
-from tflogreg.solvers.data.units import ALIGNMENT
 
 
 class DeviceMatrix:
@@ -16,10 +14,8 @@ class DeviceMatrix:
 
     def __init__(self, x: np.ndarray, device: str) -> None:
         self._device = device
-        can_borrow = x.flags.c_contiguous and x.flags.writeable and not x.ctypes.data % ALIGNMENT
         with tf.device(device):
-            borrowed = tf.experimental.dlpack.from_dlpack(x.__dlpack__()) if can_borrow else x
-            self._tensor = tf.identity(borrowed)
+            self._tensor = tf.identity(x)
 
     def __matmul__(self, other: np.ndarray) -> np.ndarray:
         return self._product(self._tensor, np.ascontiguousarray(other))
@@ -33,15 +29,13 @@ class DeviceMatrix:
 
 
 def placement(
-    strategy: tf.distribute.Strategy | None, num_scores: int
+    strategy: tf.distribute.Strategy | None,
 ) -> Callable[[np.ndarray, int], DeviceMatrix] | None:
     """Spreads the blocks over the strategy's devices, or puts them on the caller's device."""
     # The solver's threads don't inherit a `tf.device` scope, so they are given the device's name.
     devices: Sequence[str] = [tf.identity(0.0).device]
     if strategy is not None and strategy.num_replicas_in_sync > 1:
         devices = strategy.extended.worker_devices
-    elif num_scores == 1 and devices[0].endswith("CPU:0"):
-        # A product with one vector is limited by memory bandwidth, so NumPy is as fast, and it
-        # needs no aligned copy.
-        return None
+    if len(devices) == 1 and devices[0].endswith("CPU:0"):
+        return None  # NumPy is as fast there, and needs no copy of the rows.
     return lambda x, index: DeviceMatrix(x, devices[index % len(devices)])

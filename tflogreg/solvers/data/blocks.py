@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import get_blas_funcs
 
+from tflogreg.solvers.data import machine
 from tflogreg.solvers.data.rows import Rows, with_values
 
 WIDE = 1024
@@ -54,7 +55,7 @@ class Block:
         if self._place:
             return self._place(x, self.index)
         is_large = x.size > _CACHED_ENTRIES and not sparse.issparse(x) and x.flags.c_contiguous
-        return _InSlices(x) if is_large else x
+        return _InSlices(x) if is_large and not machine.repacks_small_products() else x
 
     def weighted(self, by_row: np.ndarray) -> np.ndarray:
         """A matrix with each row multiplied by that row's weight."""

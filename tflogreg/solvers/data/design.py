@@ -135,7 +135,7 @@ class Design:
         if not self._spool.in_memory:
             return None
         chunks = list(self._stored_chunks())
-        if not self._place and all(self._is_ready(chunk.features) for chunk in chunks):
+        if all(self._is_ready(chunk.features) for chunk in chunks):
             return chunks
         size = self._own_entries * self.product_dtype.itemsize
         if not self._may_copy or (self._own_entries > LARGE and size > machine.spare_memory()):
@@ -189,7 +189,7 @@ class Design:
             entries = max(entries, self.width * (4 if self.is_sparse else 64), 1)
             pieces = math.ceil(max(x.size / entries, count * num_scores / _BLOCK_SCORES, 1))
             pieces += pieces % 2 if pieces > 1 else 0  # An even number suits two threads or more.
-            step = 16 * max(math.ceil(count / pieces / 16), 1)  # 16 rows keep the alignment.
+            step = max(math.ceil(count / pieces), 1)
             for start in range(0, max(count, 1), step):
                 piece = chunk if pieces == 1 else chunk.take(slice(start, start + step))
                 yield Block(piece, index, self.intercept, convert, place)

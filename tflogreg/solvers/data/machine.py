@@ -38,6 +38,12 @@ def thread_count() -> int:
     return min(joblib.cpu_count(), max(blas_limits, default=_MAX_THREADS), _MAX_THREADS)
 
 
+@cache
+def repacks_small_products() -> bool:
+    """Whether BLAS repacks the factors of even a small product, as OpenBLAS does with AVX2."""
+    return all(library.get("architecture") in ("Haswell", "Zen") for library in _blas().info())
+
+
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
     """Sets the number of BLAS's threads, unless a fit in another thread has already done so."""

@@ -92,8 +92,7 @@ def _read(file: IO[bytes], shape: tuple[int, int], places: list[tuple | None]) -
     def mapped(dtype: np.dtype, start: int, shape: tuple[int, ...]) -> np.ndarray:
         if not all(shape):
             return np.empty(shape, dtype)
-        # The map is copy-on-write, because TensorFlow only borrows memory that is writable.
-        return np.asarray(np.memmap(file, dtype, "c", start, shape))
+        return np.asarray(np.memmap(file, dtype, "r", start, shape))
 
     arrays: list[Any] = [place and mapped(*place) for place in places]
     labels, weights, offset, *parts = arrays

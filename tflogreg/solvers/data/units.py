@@ -16,9 +16,6 @@ from tflogreg.solvers.data.rows import join, with_values
 from tflogreg.solvers.data.spool import Spool
 from tflogreg.solvers.data.workers import Workers
 
-ALIGNMENT = 64
-"""TensorFlow can borrow memory that starts at a multiple of this many bytes."""
-
 _OUTLIER = 2.0**14  # A value this many times the typical size outweighs any sample of rows.
 _SAMPLE_ENTRIES, _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS = 2**13, 8, 64
 _MAX_OFFSET = 8.0  # In typical sizes. It costs a Gram matrix 6 bits.
@@ -52,11 +49,9 @@ class Units(NamedTuple):
         if sparse.issparse(x):
             x = _shifted(x, self.shift)
             return with_values(x, x.data / self.scale[x.indices])
-        memory = np.empty(x.size * dtype.itemsize + ALIGNMENT, np.uint8)
-        out = np.ndarray(x.shape, dtype, memory.data, -memory.ctypes.data % ALIGNMENT)
         if self.change_nothing:
-            out[:] = x
-            return out
+            return x.astype(dtype, "C")
+        out = np.empty(x.shape, dtype)
         step = max(_CACHED_ENTRIES // x.shape[1], 1)
         for rows in (slice(start, start + step) for start in range(0, len(x), step)):
             np.divide(x[rows] - self.shift, self.scale, out=out[rows], casting="same_kind")
