@@ -170,7 +170,7 @@ def test_the_duality_gap_is_small_on_each_side_of_a_switch(name, rows, columns, 
     value, gap = duality_gap(name, x, y, 1e-3, kernel, bias)
     assert solution.converged and kernel.dtype == dtype
     assert solution.objective == pytest.approx(value, rel=1e-7)
-    assert gap <= 1e-5 * value
+    assert gap <= 1e-6 * value
 
 
 @pytest.mark.parametrize("penalty", [Penalty(), Penalty(l2=1e-4), Penalty(l1=1e-4)])

@@ -11,12 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflogreg import families
+from tflogreg.solvers.methods import line_search
+from tflogreg.solvers.methods.descent import Descent, Ending, Step, StepCounter
+from tflogreg.solvers.objective import Point
 
 _MAX_STEPS = 500
 _LONGEST_STEP = 5.0  # A step may change a score by this much plus the size of the largest score.
 # The information matrix, which is inverted, has the square of this condition number.
 _MAX_CONDITION = 1e7
-_TOLERANCE = 1e-20  # The predicted gain in log-likelihood at which a search ends.
+_TOLERANCE = 1e-20  # The relative gap at which a search ends, which leaves ten digits.
+# The exact Hessian has a term for each pair of rows. With more rows it costs more than the steps
+# that it saves, and the penalty's share of the curvature is smaller.
+_MAX_NEWTON_ROWS = 200
+_LEAST_CURVATURE = 1e-14  # As a share of the largest, a smaller eigenvalue is rounding error.
+_NOISE = 1e-13  # The relative rounding error of a sum over the rows.
+_UNSEEN_GAIN = 500  # A gain under this many rounding errors may be missed by the line search.
 
 
 class LikelihoodPoint(NamedTuple):
@@ -29,6 +38,8 @@ class LikelihoodPoint(NamedTuple):
     """Row weights whose Gram matrix bounds the negated Hessian from above."""
     rounding_error: float
     """A bound on the rounding error of the value."""
+    pairs: np.ndarray | None = None
+    """For few rows, the negated Hessian by their scores."""
 
 
 class Maximum(NamedTuple):
@@ -52,28 +63,32 @@ class Likelihood:
         self._totals = successes + failures
         triangle: Any = np.linalg.qr(x * np.sqrt(self._totals)[:, None], mode="r")
         self.to_design = np.linalg.inv(triangle)
-        self._x = x @ self.to_design
+        self.x = x @ self.to_design
         # The start cancels as much of the offset as it can, so that the first scores are near 0.
         self.start = -self.project(offset)
         self.log_determinant = float(np.log(np.abs(triangle.diagonal())).sum())
 
     def project(self, scores: np.ndarray) -> np.ndarray:
         """The parameters that come closest to giving these scores."""
-        return (self._totals * scores) @ self._x
+        return (self._totals * scores) @ self.x
 
     def at(self, theta: np.ndarray) -> LikelihoodPoint:
         """The value and gradient. The value is -inf where the information rounds to singular."""
-        x, scores = self._x, self._x @ theta + self._offset
+        x, scores = self.x, self.x @ theta + self._offset
         terms = families.Logit().terms(self._successes, self._failures, scores)
         scaled = x * np.sqrt(terms.curvature)[:, None]
         whitened, diagonal, condition = _orthonormalize(scaled)
         if not condition < _MAX_CONDITION:
-            return LikelihoodPoint(theta, -math.inf, theta, scores, 0.0)
-        leverages = np.einsum("ij,ij->i", whitened, whitened)
+            return LikelihoodPoint(theta, -math.inf, theta * math.nan, scores, 0.0)
+        leverages, skews = np.einsum("ij,ij->i", whitened, whitened), np.tanh(0.5 * scores)
         value = np.log(diagonal).sum() - terms.value.sum()
-        gradient = -(terms.gradient + 0.5 * leverages * np.tanh(0.5 * scores)) @ x
+        gradient = -(terms.gradient + 0.5 * leverages * skews) @ x
         curvatures = terms.curvature * (1 + leverages / self._totals)
-        return LikelihoodPoint(theta, value, gradient, curvatures, 1e-13 * (abs(value) + condition))
+        error, pairs = _NOISE * (abs(value) + condition), None
+        if len(x) <= _MAX_NEWTON_ROWS:
+            pairs = 0.5 * np.square(whitened @ whitened.T) * skews * skews[:, None]
+            pairs.flat[:: len(x) + 1] += terms.curvature + leverages * (1 - 3 * skews**2) / 4
+        return LikelihoodPoint(theta, value, gradient, curvatures, error, pairs)
 
     def maximize(
         self,
@@ -82,45 +97,71 @@ class Likelihood:
         tolerance: float = _TOLERANCE,
         max_steps: int | None = None,
     ) -> Maximum:
-        """BFGS from `start`, along the orthonormal columns of `free` or in every direction.
-
-        The exact Hessian would cost as many passes as there are coefficients. The first estimate,
-        which counts each row's leverage as extra trials, is exact for a saturated model.
-        """
-        point = self.at(start)
-        if point.value == -math.inf:
-            return Maximum(point, 0, False)
-        free = np.eye(len(start)) if free is None else free
-        inverse = np.linalg.inv(free.T @ self.curvature(point) @ free)
-        for steps in range(max_steps or _MAX_STEPS):
-            step = free @ (inverse @ (point.gradient @ free))
-            gain = point.gradient @ step
-            if gain < tolerance * (1 + abs(point.value)):
-                return Maximum(point, steps, True)
-            # Where the information is nearly singular a full step is far too long, so it is
-            # shortened.
-            overshoot = np.abs(self._x @ step).max() / (
-                _LONGEST_STEP + np.abs(self._x @ point.theta).max()
-            )
-            step, gain = step / max(overshoot, 1.0), gain / max(overshoot, 1.0)
-            for halvings in range(40):
-                trial = self.at(point.theta + step * 0.5**halvings)
-                if trial.value >= point.value + 1e-4 * gain * 0.5**halvings - point.rounding_error:
-                    break
-            else:
-                return Maximum(point, steps, gain < 1e3 * point.rounding_error)
-            inverse = _updated(
-                inverse,
-                (trial.theta - point.theta) @ free,
-                (point.gradient - trial.gradient) @ free,
-            )
-            point = trial
-        return Maximum(point, max_steps or _MAX_STEPS, False)
+        """Climbs from `start`, along the orthonormal columns of `free` or in every direction."""
+        steps = StepCounter(max_steps or _MAX_STEPS)
+        with np.errstate(all="ignore"):  # A trial step may overflow, which the line search notices.
+            climb = _Climb(self, start, np.eye(len(start)) if free is None else free, tolerance)
+            converged = climb.point.value < math.inf and climb.run(steps) is Ending.OPTIMUM
+        return Maximum(climb.point.hessians, steps.taken, converged)
 
     def curvature(self, point: LikelihoodPoint) -> np.ndarray:
         """An upper bound on the negated Hessian."""
-        scaled = self._x * np.sqrt(point.curvatures)[:, None]
+        scaled = self.x * np.sqrt(point.curvatures)[:, None]
         return scaled.T @ scaled
+
+
+class _Negated(NamedTuple):
+    """The likelihood as an objective to minimise. Each point keeps its `LikelihoodPoint`."""
+
+    likelihood: Likelihood
+    has_l1: bool = False
+    is_convex: bool = False
+
+    def at(self, theta: np.ndarray) -> Point:
+        point = self.likelihood.at(theta[0])
+        return Point(theta, -point.value, -point.gradient[None], point)
+
+
+class _Climb(Descent):
+    """Newton's method for few rows, and otherwise L-BFGS from a bound on the first Hessian."""
+
+    def __init__(
+        self, likelihood: Likelihood, start: np.ndarray, free: np.ndarray, tol: float
+    ) -> None:
+        objective = _Negated(likelihood)
+        super().__init__(objective, objective.at(start[None]), tol)
+        self._likelihood, self._free = likelihood, free
+        self._inverse: np.ndarray | None = None
+
+    @property
+    def noise(self) -> float:
+        return self.point.hessians.rounding_error
+
+    def propose(self) -> Step:
+        point, x, free = self.point.hessians, self._likelihood.x, self._free
+        if point.pairs is not None:
+            self.history.clear()
+            self._inverse = _positive_inverse(x.T @ point.pairs @ x, free)
+        elif self._inverse is None:
+            self._inverse = _positive_inverse(self._likelihood.curvature(point), free)
+        return self.corrected(-self.point.gradient @ self._inverse)
+
+    def search(self, step: Step) -> line_search.Move | None:
+        # Where the information is nearly singular, a full step is far too long.
+        x = self._likelihood.x
+        longest = _LONGEST_STEP + np.abs(x @ self.point.theta.T).max()
+        overshoot = max(np.abs(x @ step.change.T).max() / longest, 1.0)
+        return super().search(step._replace(change=step.change / overshoot))
+
+    def is_good_enough(self, step: Step) -> bool:
+        return step.decrease < _UNSEEN_GAIN * self.noise
+
+
+def _positive_inverse(hessian: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """The inverse within the span of `free`. A negative curvature counts as a positive one."""
+    values, vectors = np.linalg.eigh(free.T @ hessian @ free)
+    sizes, axes = np.abs(values), free @ vectors
+    return axes / np.maximum(sizes, _LEAST_CURVATURE * sizes.max(initial=0.0)) @ axes.T
 
 
 def _orthonormalize(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -134,16 +175,3 @@ def _orthonormalize(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     q, r = np.linalg.qr(x)
     diagonal = np.abs(r.diagonal())
     return q, diagonal, np.abs(r).max() / diagonal.min() if diagonal.min() > 1e-150 else math.inf
-
-
-def _updated(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
-    """The BFGS update of an inverse Hessian.
-
-    Where the function isn't concave the update is undefined, so the estimate is doubled, which
-    lengthens the next step.
-    """
-    curvature, image = step @ change, inverse @ change
-    if curvature <= 0:
-        return 2 * inverse
-    outer = np.outer(step, 0.5 * (1 + change @ image / curvature) * step - image) / curvature
-    return inverse + outer + outer.T

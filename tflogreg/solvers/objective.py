@@ -16,13 +16,13 @@ _MAX_FACTOR = 1e300  # Any stronger penalty leaves the same weight of 0.
 class Point(NamedTuple):
     """Parameters, the objective there, and the gradient of all of it but the L1 term.
 
-    `hessians` holds the rows' Hessians by block, if they were kept.
+    `hessians` holds what the pass kept for making the Hessian, such as the rows' own by block.
     """
 
     theta: np.ndarray
     value: float
     gradient: np.ndarray
-    hessians: dict[int, Any] | None = None
+    hessians: Any = None
 
 
 class Objective:
@@ -38,6 +38,8 @@ class Objective:
         is_narrow: Whether the passes run in float32.
         keeps_hessians: Whether points keep the rows' Hessians, which Newton's method needs next.
     """
+
+    is_convex = True
 
     def __init__(self, design: Design, family: Family, penalty: Penalty) -> None:
         self.design, self.family, self.penalty = design, family, penalty

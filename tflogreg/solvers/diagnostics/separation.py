@@ -9,7 +9,8 @@ import numpy as np
 
 from tflogreg.solvers.data.blocks import Block
 from tflogreg.solvers.data.rows import feature_names
-from tflogreg.solvers.methods.descent import StepCounter, descend
+from tflogreg.solvers.methods.descent import StepCounter
+from tflogreg.solvers.methods.preconditioned import descend
 from tflogreg.solvers.methods.preconditioner import Preconditioner
 from tflogreg.solvers.objective import Objective
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tflogreg.solvers.methods.descent import StepCounter, descend
+from tflogreg.solvers.methods.descent import StepCounter
+from tflogreg.solvers.methods.preconditioned import descend
 from tflogreg.solvers.methods.preconditioner import Preconditioner
 from tflogreg.solvers.methods.smoothing import WIDEST, smoothed
 from tflogreg.solvers.objective import Objective

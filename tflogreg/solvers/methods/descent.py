@@ -1,25 +1,17 @@
-"""The loop that every method shares."""
+"""The loop that every method shares: take a step, judge the progress, and go on or stop."""
 
 import enum
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflogreg.solvers.methods import line_search, proximal, verdict
+from tflogreg.solvers.methods import line_search
 from tflogreg.solvers.methods.lbfgs import History, dot
-from tflogreg.solvers.methods.preconditioner import Preconditioner
-from tflogreg.solvers.objective import Objective, Point
-
-_NOISE = {np.dtype(np.float32): 1e-6, np.dtype(np.float64): 1e-12}  # In a value, relatively.
-_FLAT_AT_KINKS = 0.2  # Newton's method on a hinge gains most from stopping at the right kink.
-_WHITENED_TOL = 1e-11  # Scores of features that nearly cancel are too noisy for less.
-# After this many steps in which damping was this share of the curvature, it is holding them back.
-_MAX_DAMPED_STEPS, _DAMPED = 3, 0.2
-_FAR = 10.0
-_PATIENCE = 20  # A descent is stuck after this many steps without progress, or more if it is long.
+from tflogreg.solvers.methods.progress import Progress
+from tflogreg.solvers.objective import Point
 
 
 class Ending(enum.Enum):
@@ -27,7 +19,24 @@ class Ending(enum.Enum):
 
     OPTIMUM = enum.auto()
     LIMIT = enum.auto()
+    """They reached the limit on their number."""
     ROUNDING = enum.auto()
+    """Rounding errors hide any further gain, even in the highest precision."""
+
+
+class Verdict(enum.Enum):
+    """What to do at a point."""
+
+    GO_ON = enum.auto()
+    RAISE_PRECISION = enum.auto()
+    STOP = enum.auto()
+
+
+class Step(NamedTuple):
+    """A change to the parameters, and the decrease in the objective that it predicts."""
+
+    change: np.ndarray
+    decrease: float
 
 
 class Outcome(NamedTuple):
@@ -52,186 +61,89 @@ class StepCounter:
             self._on_step(value)
 
 
-class Progress:
-    """Estimates the gap to the optimum from the decreases that the steps predict."""
+class Descent(ABC):
+    """Steps from `point` until the objective is within `tol` of its minimum, relatively.
 
-    def __init__(self) -> None:
-        self._decreases: list[float] = []
-        self._last_decrease = self._least_value = math.inf  # These date from the last progress.
-        self._idle_steps = 0
+    A method supplies the step and the rounding error. Unless it says otherwise, it believes the
+    gap that its steps predict, keeps one estimate of the Hessian, and has one precision.
+    """
 
-    def record(self, decrease: float, value: float, noise: float) -> None:
-        """Notes the predicted decrease at a point with this value."""
-        self._decreases.append(max(decrease, 1e-300))
-        self._idle_steps += 1
-        if decrease < 0.9 * self._last_decrease or value < self._least_value - noise:
-            self._last_decrease, self._idle_steps = decrease, 0
-            self._least_value = min(value, self._least_value)
+    def __init__(self, objective: Any, point: Point, tol: float) -> None:
+        self.objective, self.point, self.tol = objective, point, tol
+        self.history, self.progress = History(point.theta.shape), Progress()
 
-    def gap(self) -> float:
-        """An inexact Hessian predicts too little, and more so the longer the fit takes."""
-        return 2.0 * sum(self._decreases[-1 - len(self._decreases) // 20 :])
+    def run(self, steps: StepCounter, at_most: float = math.inf) -> Ending:
+        """Moves `point` until there is a reason to stop."""
+        limit = min(steps.limit, steps.taken + at_most)
+        while True:
+            step = self.propose()
+            self.progress.record(step.decrease, self.point.value, self.noise)
+            verdict = self.judge(step)
+            if verdict is Verdict.STOP:
+                self.finish(step)
+                return Ending.OPTIMUM
+            if verdict is Verdict.RAISE_PRECISION and self.raise_precision():
+                continue
+            if steps.taken >= limit:
+                return Ending.LIMIT
+            if not self.progress.is_stuck and self._take(step, steps):
+                continue
+            # In this precision, rounding hides any further gain.
+            if self.is_good_enough(step):
+                return Ending.OPTIMUM
+            if not self.raise_precision():
+                return Ending.ROUNDING
 
-    def steps_left(self, target: float) -> float:
-        """The steps until the decrease reaches `target`, at the recent rate."""
-        span = min(max(len(self._decreases) // 4, 3), len(self._decreases) - 1)
-        rate = math.log(self._decreases[-1 - span] / self._decreases[-1]) / max(span, 1)
-        distance = math.log(self._decreases[-1] / target)
-        return distance / rate if rate > 0 and distance > -math.log(verdict.DISTRUST) else math.inf
+    def _take(self, step: Step, steps: StepCounter) -> bool:
+        """Moves along `step`, and says whether it is worth proposing another."""
+        if move := self.search(step):
+            steps.count(move.point.value)
+            self.follow(move)
+            return True
+        may_have_misled = self.history.count > 0
+        self.history.clear()
+        return may_have_misled
 
     @property
-    def is_stuck(self) -> bool:
-        """Whether many steps have gained nothing."""
-        return self._idle_steps > _PATIENCE + len(self._decreases) // 4
+    @abstractmethod
+    def noise(self) -> float:
+        """The rounding error of the value at `point`."""
 
+    @abstractmethod
+    def propose(self) -> Step:
+        """The step from `point`."""
 
-def descend(
-    objective: Objective,
-    preconditioner: Preconditioner,
-    theta: np.ndarray,
-    tol: float,
-    steps: StepCounter,
-    confirm: bool = True,
-) -> Outcome:
-    """Steps from `theta` until the objective is within `tol` of its minimum, relatively.
+    def corrected(self, own_step: np.ndarray) -> Step:
+        """The step that L-BFGS makes of the one that an estimate of the Hessian gives."""
+        change = self.history.correct(own_step, self.point.gradient)
+        return predicting(change, self.point.gradient)
 
-    Float32 products may steer the steps, but the last point is judged in float64. Without `confirm`
-    it is not judged at all, which will do for the start of another descent.
-    """
-    preconditioner.prepare(objective)
-    point = objective.at(theta)
-    # At zero each score loses about 1, so a start that loses far more is worse than none.
-    if not point.value < _FAR * objective.num_scores:
-        zero = objective.at(np.zeros_like(theta))
-        point = point if point.value < zero.value else zero
-    if not objective.is_narrow and verdict.is_evident(objective, point, tol):
-        return Outcome(point.theta, point.value, Ending.OPTIMUM)
-    preconditioner.begin(objective, point)
-    descent = _Descent(objective, preconditioner, point, tol, confirm)
-    while descent.outcome is None:
-        descent.iterate(steps)
-    return descent.outcome
+    def judge(self, step: Step) -> Verdict:
+        """Whether `point` is the optimum, given the step that it would take next."""
+        is_close = self.progress.gap() <= self.tol * self.point.value
+        return Verdict.STOP if is_close else Verdict.GO_ON
 
+    def search(self, step: Step) -> line_search.Move | None:
+        """A move along `step`, unless no gain shows."""
+        return line_search.search(self.objective, self.point, step.change, self.noise)
 
-class _Descent:
-    """The state that one iteration passes to the next."""
-
-    outcome: Outcome | None = None
-    last_move: line_search.Move | None = None
-
-    def __init__(
-        self,
-        objective: Objective,
-        preconditioner: Preconditioner,
-        point: Point,
-        tol: float,
-        confirm: bool,
-    ) -> None:
-        self.objective, self.preconditioner, self.point = objective, preconditioner, point
-        self.tol, self.confirm = tol, confirm
-        self.history, self.progress, self.damped_steps = History(objective.shape), Progress(), 0
-
-    def iterate(self, steps: StepCounter) -> None:
-        """Takes a step, refines the method, or sets `outcome`."""
-        objective, preconditioner, point = self.objective, self.preconditioner, self.point
-        size = objective.magnitude(point.value)
-        noise = _NOISE[objective.design.product_dtype] * size
-        target = max(self.tol, _WHITENED_TOL * preconditioner.is_whitened) * size
-        allowed = max(10 * self.tol, verdict.GOOD_ENOUGH) * size
-        step, decrease = self._propose()
-        self.progress.record(decrease, point.value, noise)
-        estimate, is_exact = preconditioner.estimate, preconditioner.is_exact
-        gap = decrease if is_exact or not decrease else self.progress.gap()
-        is_hidden = partial(verdict.behind_damping, objective, estimate, point, step, allowed)
-        if gap <= target:
-            if not self.confirm:
-                return self._end(Ending.OPTIMUM)
-            is_proven = verdict.ridge_bound(objective, point, estimate) <= allowed
-            if is_proven or verdict.is_credible(objective, point, gap, is_exact, allowed):
-                if objective.is_narrow:
-                    return self._widen()
-                if is_proven or not is_hidden():
-                    return self._finish(step, decrease, noise)
-                if self._sharpen():
-                    return None
-        if steps.taken >= steps.limit:
-            return self._end(Ending.LIMIT)
-        if not self.progress.is_stuck:
-            at_kinks = objective.family.has_margin and preconditioner.is_whole
-            flat = _FLAT_AT_KINKS if at_kinks else line_search.FLAT
-            preconditioner.prepare(objective)
-            if not (self.history.count or objective.has_kinks):
-                step = step * line_search.stretch(objective, point, self.last_move, decrease)
-            if move := line_search.search(objective, point, step, noise, flat):
-                steps.count(move.point.value)
-                return self._follow(move, self.progress.steps_left(target))
-            if self.history.count:
-                return self.history.clear()
-        # Rounding hides any further gain.
-        if objective.is_narrow:
-            return self._widen()
-        is_proven = verdict.ridge_bound(objective, point) + decrease <= allowed
-        if is_proven or (verdict.DISTRUST * decrease <= allowed and not is_hidden()):
-            self._end(Ending.OPTIMUM)
-        elif not self._sharpen():
-            self._end(Ending.ROUNDING)
-
-    def _propose(self) -> tuple[np.ndarray, float]:
-        """A step, and the decrease that it predicts."""
-        objective, estimate, history = self.objective, self.preconditioner.estimate, self.history
-        if objective.has_l1:
-            step = proximal.step(objective, estimate, history, self.point)
-        else:
-            # Only the ridge curves along a common shift of all the scores, so the steps avoid it.
-            own_step = -objective.centered(estimate.solve(self.point.gradient))
-            step = history.correct(own_step, self.point.gradient)
-        return step, 0.5 * float(np.abs(dot(step, objective.steepest(self.point))).sum())
-
-    def _follow(self, move: line_search.Move, steps_left: float) -> None:
+    def follow(self, move: line_search.Move) -> None:
         """Goes to the end of a move, and learns what it shows of the curvature."""
-        objective, preconditioner, before = self.objective, self.preconditioner, self.point
-        # Only the penalty acts along a common shift of the scores, too weakly for the steps.
-        self.point = objective.recentered(move.point) if objective.has_l1 else move.point
-        damping = preconditioner.estimate.damping_along(move.point.theta - before.theta)
-        self.damped_steps += damping > _DAMPED * float((move.last_slope - move.first_slope).sum())
-        if self.damped_steps >= _MAX_DAMPED_STEPS and self._sharpen():
-            return
-        was_settled, self.last_move = self.last_move and self.last_move.is_settled, move
-        if preconditioner.is_whole and not (objective.has_kinks or was_settled) and move.is_settled:
-            return
-        if preconditioner.advance(objective, self.point, steps_left):
-            self.history.clear()
-        else:
-            self.history.add(before, move.point, move.first_slope)
+        self.history.add(self.point, move.point, move.first_slope)
+        self.point = move.point
 
-    def _widen(self) -> None:
-        """Goes on in float64."""
-        self.objective, self.progress = self.objective.in_float64, Progress()
-        self.point = self.objective.at(self.point.theta)
+    def finish(self, step: Step) -> None:  # noqa: B027
+        """May use the last step, which wasn't needed, to gain more digits."""
 
-    def _sharpen(self) -> bool:
-        """Goes on with an estimate that resolves more directions, and says whether there is one."""
-        if self.objective.is_narrow:
-            self._widen()
-        if not self.preconditioner.sharpen(self.objective, self.point):
-            return False
-        self.history.clear()
-        self.progress, self.damped_steps = Progress(), 0
-        return True
+    def is_good_enough(self, step: Step) -> bool:
+        """Whether `point` counts as the optimum, now that `step` can't be taken."""
+        return False
 
-    def _finish(self, step: np.ndarray, decrease: float, noise: float) -> None:
-        # Newton's last step doubles the digits, and a proximal one makes the zeros exact.
-        objective, theta, value = self.objective, self.point.theta + step, self.point.value
-        is_smooth = not (objective.family.has_margin or objective.design.has_outliers)
-        if is_smooth and decrease < noise:  # So short a step needs no pass to check it.
-            self.point = self.point._replace(theta=theta)
-        elif self.preconditioner.is_whole or objective.has_l1:
-            last = self.point._replace(theta=theta, value=objective.value(theta))
-            self.point = last if last.value <= value + noise else self.point
-        self._end(Ending.OPTIMUM)
+    def raise_precision(self) -> bool:
+        """Goes on in more precision, and says whether there is any."""
+        return False
 
-    def _end(self, ending: Ending) -> None:
-        theta, value, *_ = self.point
-        if self.objective.is_narrow and self.confirm:
-            value = self.objective.in_float64.value(theta)
-        self.outcome = Outcome(theta, value, ending)
+
+def predicting(change: np.ndarray, slope: np.ndarray) -> Step:
+    """A change that leads to the minimum of a parabola, which starts with this slope."""
+    return Step(change, 0.5 * float(np.abs(dot(change, slope)).sum()))

@@ -15,9 +15,9 @@ from tflogreg.solvers.objective import Objective, Point
 FLAT = 0.8
 """A length will do once the slope has shrunk to this share of the first."""
 
-_MAX_TRIALS = 40
-_SUFFICIENT_DECREASE = 1e-4
-_LONGEST = 1e12
+_MAX_TRIALS = 40  # The lengths change ever faster, so these span the range of float64.
+_SUFFICIENT_DECREASE = 1e-4  # The usual share of the gain that the first slope predicts.
+_LONGEST = 1e12  # Along a direction without curvature, the slope never flattens.
 _EXPLAINED = 2 * math.log(2)  # The logit's first step predicts a decrease of R²/2 from log 2.
 _SHORT, _WELL_PREDICTED = 1e-5, 1e-3  # Shares of the objective, and of the first slope.
 
@@ -65,7 +65,7 @@ def _slopes(objective: Any, point: Point, step: np.ndarray, side: float) -> np.n
 
 
 def search(
-    objective: Any, start: Point, step: np.ndarray, noise: float, flat: float
+    objective: Any, start: Point, step: np.ndarray, noise: float, flat: float = FLAT
 ) -> Move | None:
     """A move along `step`, or None if rounding hides any gain. Values are good to `noise`."""
     first = np.minimum(_slopes(objective, start, step, 1.0), 0.0)
@@ -81,6 +81,8 @@ def search(
         point = objective.at(start.theta + length * step)
         slope = descends * _slopes(objective, point, step, -1.0)
         enough = start.value + _SUFFICIENT_DECREASE * float(np.vdot(length, first)) + noise
+        if not (objective.is_convex or point.value <= enough):
+            slope = np.maximum(slope, -first)  # Beyond a hump the slope may be falling again.
         is_better = point.value <= enough or (np.isfinite(point.value) and (slope <= 0).all())
         if is_better and (np.abs(slope) <= slack).all():
             return Move(point, length, length * first, length * slope)

@@ -6,7 +6,8 @@ method.
 
 import numpy as np
 
-from tflogreg.solvers.methods.descent import Ending, Outcome, StepCounter, descend
+from tflogreg.solvers.methods.descent import Ending, Outcome, StepCounter
+from tflogreg.solvers.methods.preconditioned import descend
 from tflogreg.solvers.methods.preconditioner import Preconditioner
 from tflogreg.solvers.objective import Objective
 

@@ -12,9 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from tflogreg.solvers.data import machine
-from tflogreg.solvers.methods import line_search
-from tflogreg.solvers.methods.descent import Progress, StepCounter
-from tflogreg.solvers.methods.lbfgs import History, dot
+from tflogreg.solvers.methods.descent import Descent, Ending, Step, StepCounter
 from tflogreg.solvers.methods.row_space import rows_in_user_scale
 from tflogreg.solvers.objective import Objective, Point
 
@@ -37,7 +35,7 @@ def suits(objective: Objective) -> bool:
 class SparseRowSpace:
     """The objective as a function of each score's shares, centred scores and intercept."""
 
-    has_l1 = False
+    has_l1, is_convex = False, True
 
     def __init__(self, objective: Objective) -> None:
         design = objective.design
@@ -74,7 +72,7 @@ class SparseRowSpace:
         penalty = 0.5 * self._ridge * np.einsum("ij,ij", shares, scores)
         return Point(theta, float(self._weights @ values + penalty), gradient)
 
-    def _descent(self, gradient: np.ndarray) -> np.ndarray:
+    def steepest_descent(self, gradient: np.ndarray) -> np.ndarray:
         """The step of steepest descent in the weights."""
         _, residuals, by_bias = self._split(gradient)
         step, size = np.empty(self.shape), np.abs(residuals).max() or 1.0
@@ -93,20 +91,19 @@ class SparseRowSpace:
         """New parameters, and whether they seem to be within `tol`. The caller judges them."""
         design, self._ridge = self._design, 2 * objective.penalty.l2
         self._stiffness = self._ridge + self._level * design.squares.sum() / self._n**2
-        point, history, progress = self.at(self._theta), History(self.shape), Progress()
-        for _ in range(min(_MAX_STEPS, steps.limit - steps.taken)):
-            step = history.correct(self._descent(point.gradient), point.gradient)
-            decrease, noise = np.abs(dot(step, point.gradient)).sum() / 2, _NOISE * point.value
-            progress.record(decrease, point.value, noise)
-            if progress.gap() <= tol * point.value or progress.is_stuck:
-                break
-            if not (move := line_search.search(self, point, step, noise, line_search.FLAT)):
-                break
-            steps.count(move.point.value)
-            history.add(point, move.point, move.first_slope)
-            point = move.point
-        self._theta, is_close = point.theta, progress.gap() <= tol * point.value
-        shares, _, bias = self._split(point.theta)
+        descent = _SteepestDescent(self, self.at(self._theta), tol)
+        is_close = descent.run(steps, _MAX_STEPS) is Ending.OPTIMUM
+        self._theta = descent.point.theta
+        shares, _, bias = self._split(self._theta)
         weights = self._centered(shares) @ self._x
         last = [bias - weights @ self._x.mean(0)[:, None]] * design.intercept
         return np.hstack([weights * design.scale, *last]).reshape(objective.shape), is_close
+
+
+class _SteepestDescent(Descent):
+    @property
+    def noise(self) -> float:
+        return _NOISE * self.point.value
+
+    def propose(self) -> Step:
+        return self.corrected(self.objective.steepest_descent(self.point.gradient))
