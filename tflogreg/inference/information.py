@@ -8,6 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from tflogreg.families import Terms
+from tflogreg.solvers.data.blocks import Block, symmetric
+from tflogreg.solvers.data.rows import Rows
+from tflogreg.solvers.data.units import shifted
 
 _BLOCK_ENTRIES = 2**17
 _MIN_BLOCK_ROWS = 2048
@@ -28,7 +31,7 @@ class Centered:
         self.intercept, self.width = intercept, x.shape[1] + intercept
         self.is_sparse = sparse.issparse(x)
         self._x = x = sparse.csr_array(x) if self.is_sparse else x
-        self._shift = np.zeros(self.width)
+        shift = np.zeros(self.width)
         self.to_user = np.eye(self.width)
         constant = (0, 1.0) if intercept else _constant_column(x)
         if constant is not None:
@@ -36,8 +39,9 @@ class Centered:
             means = sums / weights.sum()
             if self.is_sparse:  # Only a column without zeros can be shifted and stay sparse.
                 means *= np.bincount(x.indices, minlength=x.shape[1]) == x.shape[0]
-            self._shift[int(intercept) :], self._shift[constant[0]] = means, 0.0
-            self.to_user[constant[0]] -= self._shift / constant[1]
+            shift[int(intercept) :], shift[constant[0]] = means, 0.0
+            self.to_user[constant[0]] -= shift / constant[1]
+        self._shift = shift[int(intercept) :]
 
     def _slices(self) -> Iterator[slice]:
         num_rows = self._x.shape[0]
@@ -45,24 +49,30 @@ class Centered:
         size = max(_BLOCK_ENTRIES * (8 if self.is_sparse else 1) // entries_a_row, _MIN_BLOCK_ROWS)
         return (slice(start, start + size) for start in range(0, num_rows, size))
 
-    def blocks(self) -> Iterator[tuple[slice, Any]]:
-        """The matrix in float64, a block of rows at a time."""
+    def blocks(self) -> Iterator[tuple[slice, Block]]:
+        """The matrix as the solver's blocks of rows, which have the intercept last."""
         for rows in self._slices():
-            x = self._x[rows]
-            if self.is_sparse:
-                ones = [sparse.csr_array(np.ones((x.shape[0], 1)))] * self.intercept
-                block = sparse.csr_array(sparse.hstack([*ones, x], "csr", np.float64), copy=True)
-                block.sum_duplicates()
-                block.data -= self._shift[block.indices]
-            else:
-                block, first = np.empty((len(x), self.width)), int(self.intercept)
-                block[:, :first] = 1.0
-                np.subtract(x, self._shift[first:], out=block[:, first:])
-            yield rows, block
+            x = shifted(self._x[rows], self._shift)
+            yield rows, Block(Rows(x, np.empty(0), np.empty(0)), 0, self.intercept)
+
+    def grams(self, factors: np.ndarray) -> np.ndarray:
+        """`Σᵢ fᵢ·xᵢxᵢᵀ`, for each row `f` of `factors`."""
+        grams = [np.zeros((self.width, self.width), order="F") for _ in factors]
+        for rows, block in self.blocks():
+            for gram, own in zip(grams, factors, strict=True):
+                block.add_gram(gram, own[rows])
+        return np.roll([symmetric(gram) for gram in grams], int(self.intercept), (1, 2))
+
+    def whole(self) -> Any:
+        """The whole matrix, which is sparse if the features are."""
+        ones, x = np.ones((self._x.shape[0], int(self.intercept))), shifted(self._x, self._shift)
+        if self.is_sparse:
+            return sparse.hstack([sparse.csr_array(ones), x], "csr")
+        return np.hstack([ones, x])
 
     def dense(self) -> np.ndarray:
-        """The whole matrix."""
-        return np.concatenate([_dense(block) for _, block in self.blocks()])
+        """The whole matrix, as an array."""
+        return _dense(self.whole())
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,37 +160,30 @@ def collinear_features(gram: np.ndarray, matrix: Centered) -> tuple[int, ...]:
 
 def _grams(matrix: Centered, factors: list[np.ndarray], num_scores: int) -> list[np.ndarray]:
     """`Σᵢ Fᵢ ⊗ xᵢxᵢᵀ` for each array of factors, whose row `i` is the lower triangle of `Fᵢ`."""
-    pairs, width = np.transpose(np.tril_indices(num_scores)), matrix.width
-    grams = np.zeros((len(factors), num_scores, num_scores, width, width))
-    for rows, block in matrix.blocks():
-        transposed = block.T.tocsr() if matrix.is_sparse else block.T
-        for gram, factor in zip(grams, factors, strict=True):
-            for (a, b), column in zip(pairs, factor[rows].T, strict=True):
-                if matrix.is_sparse or column.min() < 0:
-                    gram[a, b] += _dense(transposed @ _scale_rows(block, column))
-                else:  # BLAS takes half the time for a matrix times its own transpose.
-                    scaled = _scale_rows(block, np.sqrt(column))
-                    gram[a, b] += scaled.T @ scaled
-    grams[:, pairs[:, 1], pairs[:, 0]] = grams[:, pairs[:, 0], pairs[:, 1]]
-    return [gram.swapaxes(1, 2).reshape(num_scores * width, -1).copy() for gram in grams]
+    first, second = np.tril_indices(num_scores)
+    grams = matrix.grams(np.concatenate([factor.T for factor in factors]))
+    joined = []
+    for own in np.split(grams, len(factors)):
+        blocks = np.empty((num_scores, matrix.width) * 2)
+        blocks[first, :, second] = blocks[second, :, first] = own
+        joined.append(blocks.reshape(num_scores * matrix.width, -1))
+    return joined
 
 
 def _cluster_products(matrix: Centered, gradients: np.ndarray, cluster: np.ndarray) -> np.ndarray:
     """`Σ gcgcᵀ`, where `gc` is the gradient by the coefficients, summed over a cluster's rows."""
-    stack = sparse.vstack if matrix.is_sparse else np.concatenate
-    x = stack([block for _, block in matrix.blocks()])
-    places = cluster, np.arange(len(cluster))
+    x, places = matrix.whole(), (cluster, np.arange(len(cluster)))
     sums = [sparse.csr_array((column, places)) @ x for column in gradients.T]
     joined = sparse.hstack(sums, "csr") if matrix.is_sparse else np.hstack(sums)
     return _dense(joined.T @ joined)
 
 
 def _spans_constant(matrix: Centered, hessian: np.ndarray, weights: np.ndarray) -> bool:
-    """Whether weighted least squares on the columns reproduces a column of ones."""
+    """Whether weighted least squares on columns with no intercept reproduces a column of ones."""
     gram = hessian[: matrix.width, : matrix.width]
-    sums = sum(weights[rows] @ block for rows, block in matrix.blocks())
+    sums = sum(weights[rows] @ block.features for rows, block in matrix.blocks())
     coefficients = _inverse(gram) @ sums
-    residuals = np.concatenate([block @ coefficients - 1 for _, block in matrix.blocks()])
+    residuals = np.concatenate([block.features @ coefficients - 1 for _, block in matrix.blocks()])
     return bool(weights @ residuals**2 < 1e-16 * weights.sum())
 
 
@@ -199,13 +202,6 @@ def _inverse(matrix: np.ndarray) -> np.ndarray:
     spreads = np.sqrt(matrix.diagonal())
     root = np.linalg.inv(np.linalg.cholesky(matrix / spreads / spreads[:, None])) / spreads
     return root.T @ root
-
-
-def _scale_rows(block: Any, factors: np.ndarray) -> Any:
-    if not sparse.issparse(block):
-        return block * factors[:, None]
-    data = block.data * np.repeat(factors, np.diff(block.indptr))
-    return sparse.csr_array((data, block.indices, block.indptr), block.shape)
 
 
 def _dense(matrix: Any) -> np.ndarray:

@@ -139,10 +139,12 @@ class Block:
     def add_gram(
         self, gram: np.ndarray, weights: np.ndarray, columns: np.ndarray | None = None
     ) -> None:
-        """Adds `Xᵀ·diag(weights)·X` to `gram`, for weights that are not negative."""
+        """Adds `Xᵀ·diag(weights)·X` to the lower triangle of a Fortran-ordered `gram`."""
         if not sparse.issparse(self.features):
-            for _, piece in self.dense_pieces(np.sqrt(weights), columns, gram.dtype, len(gram)):
-                add_square(gram, piece)
+            for sign in (1, -1) if weights.min(initial=0) < 0 else (1,):
+                roots = np.sqrt(np.maximum(sign * weights, 0))
+                for _, piece in self.dense_pieces(roots, columns, gram.dtype, len(gram)):
+                    add_square(gram, piece, sign)
             return
         kept = np.flatnonzero(weights)
         x = self.features if columns is None else self.features[:, columns]

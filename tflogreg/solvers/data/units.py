@@ -47,7 +47,7 @@ class Units(NamedTuple):
     def apply(self, x: Any, dtype: np.dtype) -> Any:
         """A copy of `x` in the solver's units. It is rounded to `dtype` only at the end."""
         if sparse.issparse(x):
-            x = _shifted(x, self.shift)
+            x = shifted(x, self.shift)
             return with_values(x, x.data / self.scale[x.indices])
         if self.change_nothing:
             return x.astype(dtype, "C")
@@ -64,7 +64,7 @@ class Units(NamedTuple):
         """
         columns = np.flatnonzero(self.peak > limit * self.typical)
         x = x.astype(np.float64)
-        part = sparse.coo_array(_shifted(x[:, columns], self.shift[columns]))
+        part = sparse.coo_array(shifted(x[:, columns], self.shift[columns]))
         excess = np.abs(part.data) / limit / (self.typical * self.scale)[columns[part.col]]
         largest = np.ones(x.shape[0])
         np.maximum.at(largest, part.row, excess)
@@ -90,14 +90,14 @@ def measure(spool: Spool, workers: Workers, center: bool) -> Units:
 
     def deviations(columns: np.ndarray) -> Iterable[Any]:
         for x, *_ in spool:
-            yield _shifted(x if len(columns) == width else x[:, columns], nearest[columns])
+            yield shifted(x if len(columns) == width else x[:, columns], nearest[columns])
 
     def remeasure(columns: np.ndarray, ceiling: Any = None) -> None:
         by_chunk = (_exponents(x, ceiling) for x in deviations(columns))
         sums[columns], counts[columns] = workers.sum(*reduce(np.add, by_chunk))
         typical[columns] = _geometric_mean(sums[columns], counts[columns])
 
-    sums, counts, squares = workers.sum(*_exponents(_shifted(sample, nearest)), spool.squares)
+    sums, counts, squares = workers.sum(*_exponents(shifted(sample, nearest)), spool.squares)
     typical, peak = _geometric_mean(sums, counts), np.zeros(width)
     is_rare = counts < _MIN_SAMPLE_ROWS / 2
     if is_rare.any():
@@ -139,7 +139,8 @@ def _exponents(x: Any, ceiling: Any = None) -> np.ndarray:
     return np.array(sums, np.float64)
 
 
-def _shifted(x: Any, shift: np.ndarray) -> Any:
+def shifted(x: Any, shift: np.ndarray) -> Any:
+    """`x - shift` in float64. Each shifted column of a sparse matrix is filled."""
     x = x.astype(np.float64, copy=False)
     if not shift.any():
         return x
