@@ -246,6 +246,11 @@ SPARSE = "sparse_categorical_crossentropy"
         (lambda: keras.Sequential([layers.Dense(3)]), "compile"),
         (lambda: plain("mse"), "mean_squared_error"),
         (lambda: plain(keras.losses.CategoricalFocalCrossentropy()), "CategoricalFocal"),
+        (lambda: plain(tflogreg.losses.SparseCategoricalCrossentropy(True, z_loss=1)), "z_loss"),
+        (
+            lambda: plain(tflogreg.losses.SparseCategoricalCrossentropy(True, class_weight=[1, 2])),
+            "`class_weight` must have one number for each of the 3 classes",
+        ),
         (lambda: plain(SPARSE), "from_logits=False.*activation linear"),
         (lambda: plain(SPARSE, 3, "relu"), "activation relu"),
         (lambda: plain(SPARSE, 1, "softmax"), "binary loss"),

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from tflogreg.kernels import internals
-from tflogreg.last_layer.loss_kinds import display_name
+from tflogreg.last_layer.compiled_loss import display_name
 from tflogreg.last_layer.tracing import TracedModel, refuse
 from tflogreg.layers import tensors
 from tflogreg.layers.batches import as_array, split

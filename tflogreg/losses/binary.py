@@ -20,6 +20,7 @@ from tflogreg.kernels.reduction import Losses
 from tflogreg.losses import options, probabilities
 from tflogreg.losses.base import Call
 from tflogreg.losses.elementwise import ElementwiseLoss
+from tflogreg.losses.form import FamilyForm
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,19 @@ class BinaryCrossentropy(_OfLogits):
         self.axis = axis
         self.pos_weight = pos_weight
         self.ignore_class = ignore_class
+
+    def family_form(self, units: int) -> FamilyForm:
+        """This loss as `solve` minimises it, on a last layer of that many units."""
+        plain = self.get_config()
+        pos_weight = 1.0 if self.pos_weight is None else plain["pos_weight"]
+        return FamilyForm(
+            families.MultiLabel(families.Logit(), units, pos_weight),
+            "integer",
+            "linear" if self.from_logits else "sigmoid",
+            factor=1 / units,
+            smoothing=plain["label_smoothing"] or 0.0,
+            ignore_class=plain["ignore_class"],
+        )
 
 
 @keras.saving.register_keras_serializable("tflogreg")

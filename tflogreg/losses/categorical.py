@@ -18,6 +18,12 @@ from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
 from tflogreg.losses import options, probabilities
 from tflogreg.losses.base import Call, Loss
+from tflogreg.losses.form import FamilyForm
+
+_ONE_CLASS = (
+    "A softmax over one class is always 1, so its loss is 0. For one output unit use the binary "
+    "loss, `BinaryCrossentropy`; otherwise give the model one unit a class."
+)
 
 
 def index_message(num_classes: int | None) -> str:
@@ -145,10 +151,7 @@ class CategoricalLoss(Loss):
         shapes.is_last(self.axis, call.y_pred)  # Refuses an axis that isn't there.
         scores, epsilon = probabilities.scores_of(call.y_pred, self.from_logits, self.axis)
         scores = shapes.move_to_last(call.widened(scores), self.axis)
-        message = (
-            "A softmax over one class is always 1, so its loss is 0. For one output unit use "
-            "`BinaryCrossentropy`; otherwise give the model one unit a class."
-        )
+        message = _ONE_CLASS
         if scores.shape[-1] is None:
             scores = graphs.guard(scores, ~xp.equal(xp.width(scores), 1), message, xp.shape(scores))
         elif scores.shape[-1] == 1:
@@ -161,6 +164,21 @@ class CategoricalLoss(Loss):
         if self.ignore_class is None:
             return losses
         return losses._replace(kept=checks.differs(labels, self.ignore_class))
+
+    def _softmax_form(self, units: int, kind: str) -> FamilyForm:
+        if units == 1:
+            raise ValueError(f"{_ONE_CLASS} Received: a last layer of 1 unit")
+        plain = self.get_config()
+        if (weights := plain["class_weight"]) is not None:
+            weights = options.listed("class_weight", weights, units)
+        return FamilyForm(
+            softmax.Softmax(units),
+            kind,
+            "linear" if self.from_logits else "softmax",
+            smoothing=plain["label_smoothing"] or 0.0,
+            class_weight=weights,
+            ignore_class=plain.get("ignore_class"),
+        )
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -203,6 +221,10 @@ class CategoricalCrossentropy(CategoricalLoss):
             return losses
         weights = options.by_class("class_weight", self.class_weight, scores, losses.values.dtype)
         return losses._replace(weights=xp.sum(xp.astype(labels, weights.dtype) * weights, -1))
+
+    def family_form(self, units: int) -> FamilyForm:
+        """This loss as `solve` minimises it, on a last layer of that many units."""
+        return self._softmax_form(units, "one_hot")
 
 
 @keras.saving.register_keras_serializable("tflogreg")
@@ -255,6 +277,15 @@ class SparseCategoricalCrossentropy(CategoricalLoss):
             weights = options.by_class("class_weight", self.class_weight, scores, dtype)
             losses = losses._replace(weights=options.of_labels(weights, labels))
         return self._ignoring(labels, losses)
+
+    def family_form(self, units: int) -> FamilyForm:
+        """This loss as `solve` minimises it, on a last layer of that many units."""
+        if self.z_loss:
+            raise ValueError(
+                "An exact fit can't honour the `z_loss` of SparseCategoricalCrossentropy. Remove "
+                f"it, or train with `model.fit`. Received: z_loss={self.z_loss}"
+            )
+        return self._softmax_form(units, "integer")
 
 
 @keras.saving.register_keras_serializable("tflogreg")

@@ -16,6 +16,7 @@ from tflogreg.kernels.dtypes import widened
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
 from tflogreg.losses.base import Call, Loss
+from tflogreg.losses.form import FamilyForm
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,10 @@ class FamilyLoss(Loss):
             )
         labels = columns.as_columns(self.family, self.labels, call.y_true, scores)
         return evaluate(FamilyKernel(self.family, self.labels), labels, scores)
+
+    def family_form(self, units: int) -> FamilyForm:
+        """This loss as `solve` minimises it, on a last layer of that many units."""
+        return FamilyForm(self.family, self.labels)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "family": families.to_config(self.family)}

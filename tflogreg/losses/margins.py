@@ -22,6 +22,7 @@ from tflogreg.kernels.reduction import Losses
 from tflogreg.losses.base import Call, Loss
 from tflogreg.losses.categorical import OfClasses
 from tflogreg.losses.elementwise import ElementwiseLoss, weighs_each_prediction
+from tflogreg.losses.form import FamilyForm
 
 _LABELS = "Hinge labels must be -1 or +1, or else 0 or 1."
 
@@ -71,6 +72,10 @@ class _MarginLoss(ElementwiseLoss):
         labels = xp.where(is_signed & xp.equal(signs, 0.0), math.nan, signs)
         each = evaluate(HardBinary(self._loss, (0.0, -1.0), _LABELS), labels, scores)
         return each._replace(checks=tuple(c._replace(received=given) for c in each.checks))
+
+    def family_form(self, units: int) -> FamilyForm:
+        """This loss as `solve` minimises it, on a last layer of that many units."""
+        return FamilyForm(families.MultiLabel(self._loss, units), "signed", factor=1 / units)
 
 
 @keras.saving.register_keras_serializable("tflogreg")

@@ -42,26 +42,42 @@ def check_weights(name: str, weights: Any) -> None:
         raise ValueError(f"`{name}` must be finite and not negative. Received: {weights}")
 
 
+def listed(name: str, weights: Any, count: int | None) -> np.ndarray:
+    """One weight a class, from a list, or from a mapping in which a class left out has 1."""
+    if not isinstance(weights, Mapping):
+        _check_length(name, np.shape(weights), count)
+        return np.asarray(weights, np.float64)
+    classes = [int(label) for label in weights]  # A saved config has strings as keys.
+    if not all(0 <= label < (count or math.inf) for label in classes):
+        raise checks.InvalidArgument(f"{_one_each(name, count)} Received: the classes {classes}")
+    vector = np.ones(count or max(classes, default=0) + 1)
+    vector[classes] = list(weights.values())
+    return vector
+
+
 def by_class(name: str, weights: Any, scores: Array, dtype: Any) -> Array:
-    """One weight a class, from a sequence, or from a mapping in which a class left out has 1."""
+    """The same as a tensor. The weights may be a tensor too, and the scores' width unknown."""
     count, width = scores.shape[-1], xp.width(scores)
-    message = f"`{name}` must have one number for each of the {count or 'predicted'} classes."
     if isinstance(weights, Mapping):
-        classes = [int(label) for label in weights]  # A saved config has strings as keys.
-        if not all(0 <= label < (count or math.inf) for label in classes):
-            raise checks.InvalidArgument(f"{message} Received: the classes {classes}")
-        listed = np.ones(count or max(classes, default=0) + 1)
-        listed[classes] = list(weights.values())
-        vector = xp.astype(listed, dtype)
+        vector = xp.astype(listed(name, weights, count), dtype)
         if count is None:
-            vector = keras.ops.pad(vector, [[0, width - len(listed)]], constant_values=1.0)
+            vector = keras.ops.pad(vector, [[0, width - vector.shape[0]]], constant_values=1.0)
         return vector
     vector = xp.astype(weights, dtype)
-    if not shapes.may_equal(shapes.of(vector), (count,)):
-        raise checks.InvalidArgument(f"{message} Received: shape {shapes.of(vector)}")
+    _check_length(name, shapes.of(vector), count)
     if count is not None:
         return vector
-    return graphs.guard(vector, xp.equal(xp.width(vector), width), message, xp.shape(vector))
+    is_right = xp.equal(xp.width(vector), width)
+    return graphs.guard(vector, is_right, _one_each(name, count), xp.shape(vector))
+
+
+def _one_each(name: str, count: int | None) -> str:
+    return f"`{name}` must have one number for each of the {count or 'predicted'} classes."
+
+
+def _check_length(name: str, shape: Any, count: int | None) -> None:
+    if not shapes.may_equal(shape, (count,)):
+        raise checks.InvalidArgument(f"{_one_each(name, count)} Received: shape {shape}")
 
 
 def of_labels(weights: Array, labels: Array) -> Array:
