@@ -20,10 +20,11 @@ _LONGEST_STEP = 5.0  # A step may change a score by this much plus the size of t
 # The information matrix, which is inverted, has the square of this condition number.
 _MAX_CONDITION = 1e7
 _TOLERANCE = 1e-20  # The relative gap at which a search ends, which leaves ten digits.
-# The exact Hessian has a term for each pair of rows. With more rows it costs more than the steps
-# that it saves, and the penalty's share of the curvature is smaller.
+# With more rows, the exact Hessian costs more than the steps that it saves.
 _MAX_NEWTON_ROWS = 200
 _LEAST_CURVATURE = 1e-14  # As a share of the largest, a smaller eigenvalue is rounding error.
+_FAR = 1.0  # After a step that gains this much log-likelihood, the curvature has changed.
+_AT_LIMIT = 0.5 * _MAX_CONDITION  # A search that stays beyond this is only creeping to the limit.
 _NOISE = 1e-13  # The relative rounding error of a sum over the rows.
 _UNSEEN_GAIN = 500  # A gain under this many rounding errors may be missed by the line search.
 
@@ -34,12 +35,11 @@ class LikelihoodPoint(NamedTuple):
     theta: np.ndarray
     value: float
     gradient: np.ndarray
-    curvatures: np.ndarray
-    """Row weights whose Gram matrix bounds the negated Hessian from above."""
-    rounding_error: float
-    """A bound on the rounding error of the value."""
-    pairs: np.ndarray | None = None
-    """For few rows, the negated Hessian by their scores."""
+    condition: float
+    """The condition number of the weighted rows."""
+    variances: np.ndarray
+    whitened: np.ndarray
+    """Orthonormal columns that span the weighted rows."""
 
 
 class Maximum(NamedTuple):
@@ -74,21 +74,15 @@ class Likelihood:
 
     def at(self, theta: np.ndarray) -> LikelihoodPoint:
         """The value and gradient. The value is -inf where the information rounds to singular."""
-        x, scores = self.x, self.x @ theta + self._offset
-        terms = families.Logit().terms(self._successes, self._failures, scores)
-        scaled = x * np.sqrt(terms.curvature)[:, None]
-        whitened, diagonal, condition = _orthonormalize(scaled)
-        if not condition < _MAX_CONDITION:
-            return LikelihoodPoint(theta, -math.inf, theta * math.nan, scores, 0.0)
-        leverages, skews = np.einsum("ij,ij->i", whitened, whitened), np.tanh(0.5 * scores)
-        value = np.log(diagonal).sum() - terms.value.sum()
-        gradient = -(terms.gradient + 0.5 * leverages * skews) @ x
-        curvatures = terms.curvature * (1 + leverages / self._totals)
-        error, pairs = _NOISE * (abs(value) + condition), None
-        if len(x) <= _MAX_NEWTON_ROWS:
-            pairs = 0.5 * np.square(whitened @ whitened.T) * skews * skews[:, None]
-            pairs.flat[:: len(x) + 1] += terms.curvature + leverages * (1 - 3 * skews**2) / 4
-        return LikelihoodPoint(theta, value, gradient, curvatures, error, pairs)
+        scores = self.x @ theta + self._offset
+        loss, slopes, variances = families.Logit().terms(self._successes, self._failures, scores)
+        whitened, diagonal, condition = _orthonormalize(self.x * np.sqrt(variances)[:, None])
+        value, gradient = -math.inf, theta * math.nan
+        if condition < _MAX_CONDITION:
+            leverages = np.einsum("ij,ij->i", whitened, whitened)
+            value = np.log(diagonal).sum() - loss.sum()
+            gradient = -(slopes + 0.5 * leverages * np.tanh(0.5 * scores)) @ self.x
+        return LikelihoodPoint(theta, value, gradient, condition, variances, whitened)
 
     def maximize(
         self,
@@ -105,9 +99,17 @@ class Likelihood:
         return Maximum(climb.point.hessians, steps.taken, converged)
 
     def curvature(self, point: LikelihoodPoint) -> np.ndarray:
-        """An upper bound on the negated Hessian."""
-        scaled = self.x * np.sqrt(point.curvatures)[:, None]
+        """An estimate of the negated Hessian, which counts each row's leverage as extra trials."""
+        leverages = np.einsum("ij,ij->i", point.whitened, point.whitened)
+        scaled = self.x * np.sqrt(point.variances * (1 + leverages / self._totals))[:, None]
         return scaled.T @ scaled
+
+    def exact_curvature(self, point: LikelihoodPoint) -> np.ndarray:
+        """The negated Hessian, which has a term for each pair of rows."""
+        hat = point.whitened @ point.whitened.T
+        skews = np.tanh(0.5 * (self.x @ point.theta + self._offset))
+        own, skewed = point.variances + hat.diagonal() * (1 - 3 * skews**2) / 4, self.x.T * skews
+        return self.x.T * own @ self.x + 0.5 * skewed @ np.square(hat) @ skewed.T
 
 
 class _Negated(NamedTuple):
@@ -123,7 +125,7 @@ class _Negated(NamedTuple):
 
 
 class _Climb(Descent):
-    """Newton's method for few rows, and otherwise L-BFGS from a bound on the first Hessian."""
+    """Newton's method for few rows, and otherwise L-BFGS on an estimate of the Hessian."""
 
     def __init__(
         self, likelihood: Likelihood, start: np.ndarray, free: np.ndarray, tol: float
@@ -131,19 +133,19 @@ class _Climb(Descent):
         objective = _Negated(likelihood)
         super().__init__(objective, objective.at(start[None]), tol)
         self._likelihood, self._free = likelihood, free
-        self._inverse: np.ndarray | None = None
+        self._last_gain = math.inf
 
     @property
     def noise(self) -> float:
-        return self.point.hessians.rounding_error
+        return _NOISE * (self.point.value + self.point.hessians.condition)
 
     def propose(self) -> Step:
-        point, x, free = self.point.hessians, self._likelihood.x, self._free
-        if point.pairs is not None:
+        likelihood, point = self._likelihood, self.point.hessians
+        has_few_rows = len(likelihood.x) <= _MAX_NEWTON_ROWS
+        if has_few_rows or self._last_gain > _FAR:
+            curvature = likelihood.exact_curvature if has_few_rows else likelihood.curvature
+            self._inverse = _positive_inverse(curvature(point), self._free)
             self.history.clear()
-            self._inverse = _positive_inverse(x.T @ point.pairs @ x, free)
-        elif self._inverse is None:
-            self._inverse = _positive_inverse(self._likelihood.curvature(point), free)
         return self.corrected(-self.point.gradient @ self._inverse)
 
     def search(self, step: Step) -> line_search.Move | None:
@@ -151,7 +153,11 @@ class _Climb(Descent):
         x = self._likelihood.x
         longest = _LONGEST_STEP + np.abs(x @ self.point.theta.T).max()
         overshoot = max(np.abs(x @ step.change.T).max() / longest, 1.0)
-        return super().search(step._replace(change=step.change / overshoot))
+        move = super().search(step._replace(change=step.change / overshoot))
+        if not move or min(p.hessians.condition for p in (self.point, move.point)) > _AT_LIMIT:
+            return None
+        self._last_gain = self.point.value - move.point.value
+        return move
 
     def is_good_enough(self, step: Step) -> bool:
         return step.decrease < _UNSEEN_GAIN * self.noise
