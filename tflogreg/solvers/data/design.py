@@ -186,7 +186,8 @@ class Design:
             place = None if convert else self._place
             entries = _CONVERTED_ENTRIES if convert else x.size if place else _BLOCK_ENTRIES
             # Each block returns a whole gradient, which should cost less than its products.
-            entries = max(entries, self.width * (4 if self.is_sparse else 64), 1)
+            least_rows = 4 if self.is_sparse else 256 if convert else 64
+            entries = max(entries, self.width * least_rows, 1)
             pieces = math.ceil(max(x.size / entries, count * num_scores / _BLOCK_SCORES, 1))
             pieces += pieces % 2 if pieces > 1 else 0  # An even number suits two threads or more.
             step = max(math.ceil(count / pieces), 1)

@@ -13,7 +13,7 @@ from tflogreg.solvers.methods.estimates import LEAST_CURVATURE, Diagonal, Estima
 from tflogreg.solvers.objective import Objective, Point
 
 GOOD_ENOUGH = 1e-6
-"""The relative gap that a converged fit is sure to be within, unless `tol` asks for less."""
+"""The relative gap that a converged fit is sure to be within, unless `tol` allows more."""
 
 # For a problem that is too large for any matrix, this stands in for `LEAST_CURVATURE`. It is as
 # small as L-BFGS can resolve.
