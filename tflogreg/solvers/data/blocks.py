@@ -55,7 +55,7 @@ class Block:
         if self._place:
             return self._place(x, self.index)
         is_large = x.size > _CACHED_ENTRIES and not sparse.issparse(x) and x.flags.c_contiguous
-        return _InSlices(x) if is_large and not machine.repacks_small_products() else x
+        return _InSlices(x) if is_large else x
 
     def weighted(self, by_row: np.ndarray) -> np.ndarray:
         """A matrix with each row multiplied by that row's weight."""
@@ -131,9 +131,13 @@ class Block:
             piece = np.empty(
                 (len(by_row), x.shape[1] + self.intercept), dtype, "F" if is_narrow else "C"
             )
-            piece[:, : x.shape[1]] = part.toarray() if sparse.issparse(part) else part
-            piece[:, x.shape[1] :] = 1.0
-            piece *= by_row
+            part = part.toarray() if sparse.issparse(part) else part
+            if is_narrow or part.dtype != dtype:  # A product is slow to convert or transpose.
+                piece[:, : x.shape[1]], piece[:, x.shape[1] :] = part, 1.0
+                piece *= by_row
+            else:
+                np.multiply(part, by_row, out=piece[:, : x.shape[1]])
+                piece[:, x.shape[1] :] = by_row
             yield rows, piece
 
     def add_gram(
@@ -170,7 +174,8 @@ class _InSlices:
         """A stack of equal slices, if they are worth having, and the number of rows in it."""
         count, width = self._x.shape
         size = _MAX_UNPACKED_PRODUCT // (width * thinness)
-        covered = count // size * size if 1 < thinness <= size else 0
+        is_worth_it = 1 < thinness <= size and not machine.repacks_small_products()
+        covered = count // size * size if is_worth_it else 0
         return self._x[:covered].reshape(-1, size or 1, width), covered
 
     def __matmul__(self, thin: np.ndarray) -> np.ndarray:
