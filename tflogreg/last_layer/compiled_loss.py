@@ -1,5 +1,6 @@
 """Reads the loss that a model was compiled with, and turns its labels into a family's."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -64,9 +65,7 @@ def _as_ours(loss: Any) -> Any:
         if loss in (getattr(losses, function), getattr(keras.losses, function)):
             return ours()
         if type(loss) is theirs:
-            config, defaults = loss.get_config() | {"dtype": loss.dtype}, theirs().get_config()
-            # Leaving the defaults out lets a later Keras add options that we lack.
-            return ours(**{key: v for key, v in config.items() if v != defaults.get(key, ...)})
+            return ours(**_options(loss, ours))
     if "focal" in display_name(loss).lower():
         raise ValueError(_not_convex(display_name(loss)))
     raise ValueError(
@@ -74,6 +73,19 @@ def _as_ours(loss: Any) -> Any:
         "`tflogreg.losses`. Train with `model.fit` for any other. "
         f"Received: loss {display_name(loss)}"
     )
+
+
+def _options(loss: keras.losses.Loss, ours: type) -> dict[str, Any]:
+    """A Keras loss's options. One that a later Keras adds, and we lack, must be at its default."""
+    config = loss.get_config() | {"dtype": loss.dtype}
+    known, theirs = (inspect.signature(kind).parameters for kind in (ours, type(loss)))
+    for name in config.keys() - known.keys():
+        if (config[name] or None) != (getattr(theirs.get(name), "default", None) or None):
+            raise ValueError(
+                f"An exact fit can't honour the `{name}` of {display_name(loss)}. Remove it, or "
+                f"train with `model.fit`. Received: {name}={config[name]!r}"
+            )
+    return {name: value for name, value in config.items() if name in known}
 
 
 class CompiledLoss:
