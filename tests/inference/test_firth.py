@@ -52,13 +52,13 @@ def problem(name):
     if name == "spector":
         data = sm.datasets.spector.load_pandas()
         return data.exog.to_numpy(), data.endog.to_numpy(), np.zeros(32)
-    random = np.random.default_rng(1)
-    x = np.column_stack([random.normal(size=30), random.random(30) < 0.2])
-    y = x[:, 0] > 0 if name == "complete" else (random.random(30) < 0.4) | (x[:, 1] > 0)
-    return x, 1.0 * y, random.normal(size=30) * (name == "offset")
+    random, rows = np.random.default_rng(1), 250 if name == "many rows" else 30
+    x = np.column_stack([random.normal(size=rows), random.random(rows) < 0.2])
+    y = x[:, 0] > 0 if name == "complete" else (random.random(rows) < 0.4) | (x[:, 1] > 0)
+    return x, 1.0 * y, random.normal(size=rows) * (name == "offset")
 
 
-@pytest.mark.parametrize("name", ["spector", "complete", "quasi", "offset"])
+@pytest.mark.parametrize("name", ["spector", "complete", "quasi", "offset", "many rows"])
 def test_estimates_intervals_and_tests_match_a_direct_maximisation(name):
     x, y, offset = problem(name)
     fitted = pickle.loads(pickle.dumps(firth().fit(x, y, offset=offset)))

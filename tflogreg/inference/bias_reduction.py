@@ -26,7 +26,7 @@ def fit(rows: evidence.Sample, max_iter: int | None) -> tuple[solvers.Fit, evide
     weights = rows.weights if rows.trials is None else rows.weights * rows.trials
     matrix = information.Centered(rows.x, rows.intercept, weights)
     x = matrix.dense()
-    if collinear := information.collinear_features(x.T * weights @ x, matrix):
+    if collinear := information.collinear_features(matrix.grams(weights[None])[0], matrix):
         raise ValueError(evidence.collinearity_message(names, collinear))
     successes = rows.weights * rows.labels
     offset = np.zeros(len(x)) if rows.offset is None else rows.offset
