@@ -338,6 +338,30 @@ def test_large_inputs_of_several_shapes():
         assert_close(slope, special.softmax(z, -1) - np.eye(shape[1])[y], atol=1e-9)
 
 
+def test_large_inputs_that_are_transposed_or_partly_invalid():
+    z = _random.normal(size=(401, 700)).astype("float32")
+    y, weights = np.zeros(700, "int32"), np.ones(700, "float32")
+    loss, expected = Sparse(True, axis=0, reduction=None), -special.log_softmax(z, 0)[0]
+    assert_close(loss(y, z), expected)
+    y[5], z[3, 6] = 401, NAN
+    with pytest.raises(ValueError, match=r"401 at index \[5\]"):
+        loss(y, z)
+    weights[5], expected[5], expected[6] = 0, 0, NAN
+    assert_close(loss(y, z, weights), expected)
+
+
+def test_a_large_binary_loss():
+    z = _random.normal(0, 9, (600, 501)).astype("float32")
+    y = (z > _random.normal(0, 9, z.shape)).astype("float32")
+    signs = 1 - 2 * y.astype(float)
+    value, slope = value_and_gradient(Binary(True), y, z)
+    assert_close(value, np.logaddexp(0, signs * z).mean())
+    assert_close(slope, signs * special.expit(signs * z) / z.size)
+    y[7, 8] = 255
+    with pytest.raises(ValueError, match=r"255.0 at index \[7, 8\]"):
+        Binary(True)(y, z)
+
+
 @pytest.mark.skipif(BACKEND == "tensorflow", reason="It runs under the other backends.")
 def test_what_mirrors_tensorflow_says_so():
     with pytest.raises(ImportError, match="KERAS_BACKEND=tensorflow"):
