@@ -29,17 +29,16 @@ DEFINITIONS = {
     families.Hinge(0.5): (lambda z: huber(1 - z, 0.5), lambda z: huber(1 + z, 0.5)),
     families.SquaredHinge(): (lambda z: max(0, 1 - z) ** 2, lambda z: max(0, 1 + z) ** 2),
 }
-BUILT_IN = [families.Logit, families.Probit, families.Cloglog]
+LINKS = [loss for loss in DEFINITIONS if isinstance(loss, families.Link)]
 FAMILIES = [
     *(families.TwoClass(loss) for loss in DEFINITIONS),
     *(families.OneVsRest(loss, 3) for loss in DEFINITIONS),
     *(families.OneVsOne(loss, 4) for loss in DEFINITIONS if loss.symmetric),
-    *(families.MultiLabel(link(), 3, pos_weight=2.5) for link in BUILT_IN),
+    *(families.MultiLabel(link, 3, pos_weight=2.5) for link in LINKS),
     *(families.MulticlassHinge(m, 4) for m in DEFINITIONS if isinstance(m, families.MarginLoss)),
     families.Softmax(4),
     families.Softmax(4, reference_class=1),
 ]
-LINKS = [link() for link in BUILT_IN]
 
 
 def log_ncdf(z):

@@ -13,7 +13,7 @@ from tflogreg.estimators import statistics
 from tflogreg.estimators.base import Iterative, Probabilistic, checked_penalty
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.evidence import Evidence
-from tflogreg.inference.tests import check_confidence
+from tflogreg.inference.significance import check_confidence
 from tflogreg.tables import variations
 from tflogreg.tables.arguments import as_weights, read_argument
 from tflogreg.tables.data import TrainingData
@@ -266,7 +266,7 @@ class LogisticRegression(Logistic):
 def _with_firth_advice(fit: solvers.Fit, family: families.Family) -> solvers.Fit:
     """Suggests `firth=True` in the message of a fit that failed because of separation."""
     solution = fit.solution
-    if solution.converged or "separation" not in solution.message or family.multilabel:
+    if not solution.separated or family.multilabel:
         return fit
     advice = " For finite estimates with intervals and tests, use firth=True with l2=0"
     is_eligible = family == families.TwoClass(families.Logit())

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tflogreg import families, solvers
 from tflogreg.estimators.summary import by_class_index
-from tflogreg.inference import bias_reduction, effects, evidence, tests
+from tflogreg.inference import bias_reduction, effects, evidence, significance
 from tflogreg.tables import variations
 from tflogreg.tables.coding import Variable
 from tflogreg.tables.data import TrainingData
@@ -81,7 +81,7 @@ def marginal_effects(
     averages = effects.Averages(found, rows.x, rows.offset, weights)
     estimates = (e for variable in variables for e in _estimates(averages, variable, rows, coding))
     effect, std_err = effects.with_errors(found, covariance, estimates)
-    columns = {"effect": effect, "std_err": std_err, **tests.wald(effect, std_err, quantile)}
+    columns = {"effect": effect, "std_err": std_err, **significance.wald(effect, std_err, quantile)}
     del columns["z"]
     names = [name for variable in variables for name in variable.names]
     is_binary = len(found.classes) == 2

@@ -11,7 +11,7 @@ from scipy import special
 
 from tflogreg import families
 from tflogreg.inference.evidence import Evidence
-from tflogreg.inference.tests import check_confidence, from_profiles, wald
+from tflogreg.inference.significance import check_confidence, from_profiles, wald
 
 _ODDS_RATIOS = {"odds_ratio": "coef", "odds_ratio_low": "ci_low", "odds_ratio_high": "ci_high"}
 _ENOUGH_CLUSTERS = 30  # A common rule of thumb for cluster-robust errors.

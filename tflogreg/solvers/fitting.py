@@ -83,12 +83,12 @@ def fit_path(
             minimizer = minimizer or Minimizer(objective)
             theta = start and tamed.from_user(start.kernel, start.bias)
             theta = warm_start(objective, earlier) if earlier else theta
-            outcome, failure = _minimize(objective, minimizer, theta, gap, steps)
+            outcome, failure, separated = _minimize(objective, minimizer, theta, gap, steps)
             earlier = [*earlier[-1:], (penalty, outcome.theta)]
             if tamed is not design:
                 objective = Objective(design, family, penalty)
                 outcome = extremes.carry_over(objective, tamed, outcome, gap, steps)
-            result = _report(objective, outcome, failure, steps)
+            result = _report(objective, outcome, steps, failure, separated)
         yield result
 
 
@@ -107,22 +107,25 @@ def _minimize(
     theta: np.ndarray | None,
     tol: float,
     steps: StepCounter,
-) -> tuple[Outcome, str | None]:
-    """The outcome and, if the problem has no proper optimum, why."""
+) -> tuple[Outcome, str | None, bool]:
+    """The outcome, why the problem has no proper optimum if so, and whether that is separation."""
     may_separate, preconditioner = separation.is_possible(objective), minimizer.preconditioner
     tol = min(tol, separation.tolerance(objective)) if may_separate else tol
     outcome = minimizer.minimize(objective, theta, tol, steps)
     if objective.penalty.on_kernel or (
         may_separate and separation.is_clearly_curved(objective, preconditioner, outcome.theta, tol)
     ):
-        return outcome, None
+        return outcome, None, False
     outcome, failure = collinearity.smallest_optimum(objective, outcome)
     if may_separate and not failure and outcome.ending is not Ending.LIMIT:
         failure = separation.explanation(objective, preconditioner, *outcome[:2], tol)
-    return outcome, failure
+        return outcome, failure, failure is not None
+    return outcome, failure, False
 
 
-def _report(objective: Objective, outcome: Outcome, failure: str | None, steps: StepCounter) -> Fit:
+def _report(
+    objective: Objective, outcome: Outcome, steps: StepCounter, failure: str | None, separated: bool
+) -> Fit:
     """The weights as they will be stored, with the verdict on them."""
     kernel, bias, value, is_lost = rounding.store(objective, outcome)
     if not failure and outcome.ending is Ending.LIMIT:
@@ -144,4 +147,4 @@ def _report(objective: Objective, outcome: Outcome, failure: str | None, steps: 
         )
     within = f" to within {HINGE_GAP:g}" * objective.family.has_kink
     message = failure or f"Reached the optimum{within} in {steps.taken} steps."
-    return Fit(kernel, bias, Solution(failure is None, value, steps.taken, message))
+    return Fit(kernel, bias, Solution(failure is None, value, steps.taken, message, separated))

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -46,12 +46,14 @@ class Solution:
         objective: The loss plus the penalty at those weights.
         iterations: The number of steps taken.
         message: What happened and, if the fit didn't converge, what to do next.
+        separated: Whether it failed because the classes are separated, so that no optimum exists.
     """
 
     converged: bool
     objective: float
     iterations: int
     message: str
+    separated: bool = field(default=False, repr=False)
 
     def warn(self) -> None:
         """Unless the fit converged, warns whoever called the caller."""
