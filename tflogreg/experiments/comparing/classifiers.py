@@ -47,12 +47,12 @@ class Classifier:
             fits = self._fits(design, strengths, tol=_PATH_TOLERANCE)
             for strength, fit in zip(strengths, fits, strict=True):
                 held_scores = _linear_scores(fit, x)
-                measures = scores.measure(self.family, held_scores, y)
-                loss = measures.log_loss
+                measures = scores.measure("val", self.family, held_scores, y)
+                loss = measures["val_log_loss"]
                 if not self.family.has_probabilities:
                     loss = float(self.family.value(y, held_scores).mean())
                 row = {"model": self.name, "l2": math.nan, "shrinkage": math.nan}
-                row |= {self.parameter: strength, **measures.named("val"), "val_loss": loss}
+                row |= {self.parameter: strength, **measures, "val_loss": loss}
                 self.path_rows.append(row)
                 bar.update()
                 yield path.Step(strength, [fit], [loss])
@@ -75,7 +75,7 @@ class Classifier:
         self.test_scores = _linear_scores(self._fit, x)
         return {
             **self._row,
-            **scores.measure(self.family, self.test_scores, y).named("test"),
+            **scores.measure("test", self.family, self.test_scores, y),
             "seconds": self._seconds + time.perf_counter() - began,
             "converged": self._fit.solution.converged,
         }

@@ -48,7 +48,19 @@ class Comparison:
 
     def summary(self) -> str:
         """The table and the verdict, as the command prints them."""
-        return _as_text(self)
+        # The part that a measure comes from goes on a line of its own, to keep the columns narrow.
+        split = [name.split(" ", 1) if " " in name else ["", name] for name in HEADER]
+        lines = [[part for part, _ in split], [name for _, name in split], *rows(self)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        table = [
+            "  ".join(
+                [name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)]
+            ).rstrip()
+            for name, *cells in lines
+        ]
+        first, *others = verdict(self)
+        wrapped = textwrap.wrap(" ".join(others), 100, break_on_hyphens=False)
+        return "\n".join([*table, "", first, *wrapped])
 
 
 def ranked_finalists(table: pd.DataFrame, held_rows: int) -> list[str]:
@@ -114,21 +126,6 @@ def verdict(result: Comparison) -> list[str]:
     if unconverged := table.index[~table["converged"]].tolist():
         sentences.append(f"These fits didn't reach the optimum: {', '.join(unconverged)}.")
     return [*sentences, *result.notes]
-
-
-def _as_text(result: Comparison) -> str:
-    """The table in aligned columns, followed by the verdict."""
-    # The part that a measure comes from goes on a line of its own, to keep the columns narrow.
-    split = [name.split(" ", 1) if " " in name else ["", name] for name in HEADER]
-    lines = [[part for part, _ in split], [name for _, name in split], *rows(result)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)]).rstrip()
-        for name, *cells in lines
-    ]
-    first, *others = verdict(result)
-    wrapped = textwrap.wrap(" ".join(others), 100, break_on_hyphens=False)
-    return "\n".join([*table, "", first, *wrapped])
 
 
 def _measures(row: dict[str, Any]) -> list[str]:

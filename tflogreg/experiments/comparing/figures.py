@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tflogreg.experiments.options import MODEL_TITLES
-from tflogreg.experiments.results import plot_style
+from tflogreg.experiments.results import page
 from tflogreg.experiments.results.scores import wilson_interval
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ def plot_paths(paths: pd.DataFrame, table: pd.DataFrame, column: str, ax: Axes) 
     ax.set_xticks(ticks, [f"{strengths[i]:g}" for i in ticks])
     ax.set_xlabel(f"{'L2 penalty' if parameter == 'l2' else 'shrinkage'} (strong to weak)")
     if column == "val_accuracy":
-        ax.yaxis.set_major_formatter(plot_style.percent)
-    plot_style.tidy(ax)
+        ax.yaxis.set_major_formatter(page.percent)
+    page.tidy(ax)
 
 
 def plot_calibration(confidence: np.ndarray, is_right: np.ndarray, ax: Axes) -> None:
@@ -46,11 +46,11 @@ def plot_calibration(confidence: np.ndarray, is_right: np.ndarray, ax: Axes) -> 
         np.array([v[group].mean() for group in groups]) for v in (confidence, is_right)
     )
     ax.plot([0, 1], [0, 1], "--", color="0.6", label="perfect calibration")
-    ax.vlines(stated, *wilson_interval(right, sizes), color=plot_style.BLUE, alpha=0.4)
-    ax.plot(stated, right, "o-", color=plot_style.BLUE, label="groups of test rows")
+    ax.vlines(stated, *wilson_interval(right, sizes), color=page.BLUE, alpha=0.4)
+    ax.plot(stated, right, "o-", color=page.BLUE, label="groups of test rows")
     ax.set(xlabel="probability given to the predicted class", ylabel="share that is right")
     ax.set(xlim=(0, 1.03), ylim=(0, 1.03))
-    ax.xaxis.set_major_formatter(plot_style.percent)
-    ax.yaxis.set_major_formatter(plot_style.percent)
-    plot_style.tidy(ax)
+    ax.xaxis.set_major_formatter(page.percent)
+    ax.yaxis.set_major_formatter(page.percent)
+    page.tidy(ax)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize=9)

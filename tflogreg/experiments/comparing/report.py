@@ -139,7 +139,7 @@ def _mistakes(
         true, guess = (data.class_names[labels[row]] for labels in (data.y_test, predicted))
         probability = "" if confidence is None else f" ({confidence[row]:.0%})"
         name = os.path.relpath(data.test_files[row], top) if data.test_files else f"test row {row}"
-        picture = page.img(page.png(_picture(data, row), _PICTURE_SIDE), name)
+        picture = page.picture(_picture(data, row), name, _PICTURE_SIDE)
         yield (
             f"<figure>{picture}<figcaption>“{escape(true)}” taken for “{escape(guess)}”"
             f"{probability}<br><small>{escape(name)}</small></figcaption></figure>"

@@ -120,8 +120,8 @@ def _compare(
         data,
         time.perf_counter() - began - table["seconds"].sum(),
         winner,
-        scores.measure_baseline(y[kept], y[held]).named("val")
-        | scores.measure_baseline(y, data.y_test).named("test"),
+        scores.measure_baseline("val", y[kept], y[held])
+        | scores.measure_baseline("test", y, data.y_test),
         len(held),
         tuple(notes),
     )
@@ -146,5 +146,4 @@ def _save(
         baseline=result.baseline,
         features=features,
         seed=seed,
-        held_out=VALIDATION_FRACTION,
     )

@@ -9,6 +9,7 @@ from tflogreg import layers
 from tflogreg.datasets import Data
 from tflogreg.datasets.data import image_shape_of
 from tflogreg.datasets.sizing import Size, Sizing, described
+from tflogreg.kernels import shapes
 
 _DEFAULT_SIZE = (224, 224)  # For a backbone that takes images of any size.
 
@@ -51,11 +52,7 @@ class Backbone:
             x = self._on_byte_scale(x, data.x_train, notes)
         if data.image_shape and self._image_shape:
             x = self._fitted(keras.layers.Reshape(data.image_shape, dtype="float32")(x), notes)
-        shape = tuple(x.shape[1:])
-        if len(shape) != len(self._row_shape) or any(
-            expected not in (None, found)
-            for expected, found in zip(self._row_shape, shape, strict=True)
-        ):
+        if not shapes.may_equal(self._row_shape, tuple(x.shape[1:])):
             raise ValueError(
                 f"{self._name} takes rows of shape {self._row_shape}. Received: rows of shape "
                 f"{data.input_shape}. Choose other features for this data."

@@ -11,6 +11,7 @@ from typing import Any
 
 import tflogreg
 from tflogreg.datasets import Data
+from tflogreg.datasets.splits import VALIDATION_FRACTION
 
 FORMAT_VERSION = 2
 SETTINGS, RESULTS, PATHS = "settings.json", "results.csv", "paths.csv"
@@ -41,6 +42,7 @@ def write_settings(folder: Path, command: str, data: Data, **settings: Any) -> N
             "notes": data.notes,
         },
         **settings,
+        "held_out": VALIDATION_FRACTION,
         "versions": versions,
         "files": sorted([*os.listdir(folder), SETTINGS]),
     }

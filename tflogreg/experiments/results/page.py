@@ -12,6 +12,7 @@ from PIL import Image
 
 from tflogreg.datasets import Data
 
+BLUE = "#1f5faa"
 _MOST_CLASSES = 25  # With more classes, the confusion matrix is a picture instead of a table.
 _MATRIX_SIDE = 1000
 _STYLE = """
@@ -89,7 +90,7 @@ def confusion(data: Data, predicted: np.ndarray) -> Iterable[str]:
         cells = np.zeros((side, side))
         np.add.at(cells, (truth * np.int64(side) // len(names), predicted * side // len(names)), 1)
         shares = cells / np.maximum(cells.sum(axis=1, keepdims=True), 1)
-        yield f'<div class="matrix sharp">{img(png(1 - np.sqrt(shares)), "Confusion matrix")}</div>'
+        yield f'<div class="matrix sharp">{picture(1 - np.sqrt(shares), "Confusion matrix")}</div>'
         yield paragraph(
             "Darker cells hold more rows. The classes are in the order of settings.json.",
             kind="note",
@@ -116,20 +117,17 @@ def paragraph(*sentences: str, kind: str = "text") -> str:
     return f'<p class="{kind}">{escape(" ".join(filter(None, sentences)))}</p>'
 
 
-def png(values: np.ndarray, side: int = _MATRIX_SIDE) -> bytes:
-    """A grey or RGB picture with values in [0, 1], shrunk to `side` if it is larger."""
+def picture(values: np.ndarray, text: str, side: int = _MATRIX_SIDE) -> str:
+    """A grey or RGB image of values in [0, 1], shrunk to `side` if it is larger."""
     pixels = np.round(255 * values).astype(np.uint8)
-    image, content = (
-        Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels),
-        io.BytesIO(),
-    )
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
     image.thumbnail((side, side))
-    image.save(content, "PNG")
-    return content.getvalue()
+    image.save(content := io.BytesIO(), "PNG")
+    return _img(content, text)
 
 
-def img(content: bytes, text: str, attributes: str = "") -> str:
-    source = f"data:image/png;base64,{base64.b64encode(content).decode()}"
+def _img(content: io.BytesIO, text: str, attributes: str = "") -> str:
+    source = f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
     return f'<img alt="{escape(text)}" src="{source}" {attributes}>'
 
 
@@ -140,4 +138,15 @@ def plot(draw: Callable[[Any], None], text: str, size: tuple[float, float] = (5.
     figure, content = Figure(figsize=size, layout="constrained"), io.BytesIO()
     draw(figure)
     figure.savefig(content, format="png", dpi=150, metadata={"Software": None})
-    return img(content.getvalue(), text, f'class="plot" width="{round(96 * size[0])}"')
+    return _img(content, text, f'class="plot" width="{round(96 * size[0])}"')
+
+
+def percent(share: float, position: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def tidy(ax: Any) -> None:
+    """Gives Matplotlib axes the look that all the figures share."""
+    ax.grid(axis="y", color="0.92")
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)

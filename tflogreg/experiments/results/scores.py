@@ -1,43 +1,38 @@
 """Measures of a classifier on labelled rows, and their sampling margins."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tflogreg.families import Family
 
 
-class Measures(NamedTuple):
-    """Balanced accuracy is the mean recall. Log loss is NaN for a model with no probabilities."""
+def measure(part: str, family: Family, scores: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    """How well a family's `scores` predict the classes `y`, as columns such as `val_accuracy`.
 
-    accuracy: float
-    balanced_accuracy: float
-    log_loss: float
-
-    def named(self, part: str) -> dict[str, float]:
-        """The measures as table columns, such as `val_accuracy`."""
-        return {f"{part}_{name}": value for name, value in self._asdict().items()}
-
-
-def measure(family: Family, scores: np.ndarray, y: np.ndarray) -> Measures:
-    """How well a family's `scores` predict the class indices `y`."""
+    Balanced accuracy is the mean recall. Log loss is NaN for a model with no probabilities.
+    """
     log_loss = math.nan
     if family.has_probabilities:
         log_loss = -family.log_probabilities(scores)[np.arange(len(y)), y].mean(dtype=np.float64)
-    return _measures(family.classes(scores), y, log_loss)
+    return _columns(part, family.classes(scores), y, log_loss)
 
 
-def measure_baseline(y_train: np.ndarray, y: np.ndarray) -> Measures:
+def measure_baseline(part: str, y_train: np.ndarray, y: np.ndarray) -> dict[str, float]:
     """How well the commonest class predicts `y`, with the classes' shares as probabilities."""
     shares = np.bincount(y_train) / len(y_train)
-    return _measures(shares.argmax(), y, -np.log(shares[y]).mean())
+    return _columns(part, shares.argmax(), y, -np.log(shares[y]).mean())
 
 
-def _measures(predicted: np.ndarray | np.integer, y: np.ndarray, log_loss: float) -> Measures:
+def _columns(part: str, predicted: Any, y: np.ndarray, log_loss: float) -> dict[str, float]:
     is_right, sizes = predicted == y, np.bincount(y)
     recalls = np.bincount(y, is_right)[sizes > 0] / sizes[sizes > 0]
-    return Measures(float(is_right.mean()), float(recalls.mean()), float(log_loss) + 0.0)
+    return {
+        f"{part}_accuracy": float(is_right.mean()),
+        f"{part}_balanced_accuracy": float(recalls.mean()),
+        f"{part}_log_loss": float(log_loss) + 0.0,
+    }
 
 
 def sampling_margin(accuracy: float, rows: int) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tflogreg import models
-from tflogreg.experiments.results import plot_style
+from tflogreg.experiments.results import page
 from tflogreg.experiments.sweeping import effects
 
 if TYPE_CHECKING:
@@ -35,14 +35,14 @@ def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:  # noqa: UP
     best = effects.best_by(table, [axis])
     best = best.assign(x=best[axis].map(place)).sort_values("x")
     spread = best["spread"] if table["seed"].nunique() > 1 else None
-    ax.errorbar(best["x"], best["test"], spread, color=plot_style.BLUE, capsize=3)
+    ax.errorbar(best["x"], best["test"], spread, color=page.BLUE, capsize=3)
     for is_improving, points in best.groupby("improving"):
         ax.scatter(
             points["x"],
             points["test"],
             s=45,
-            facecolor="white" if is_improving else plot_style.BLUE,
-            edgecolor=plot_style.BLUE,
+            facecolor="white" if is_improving else page.BLUE,
+            edgecolor=page.BLUE,
             lw=1.5,
             zorder=3,
             label="still improving" if is_improving else "best on held-out rows",
@@ -54,8 +54,8 @@ def plot_effect(table: pd.DataFrame, axis: str, ax: "Axes") -> None:  # noqa: UP
     ax.set_xlim(-0.4, len(values) - 0.6)
     ax.set_xlabel(_AXIS_TITLES.get(axis, axis.replace("_", " ")))
     ax.set_ylabel("test accuracy")
-    ax.yaxis.set_major_formatter(plot_style.percent)
-    plot_style.tidy(ax)
+    ax.yaxis.set_major_formatter(page.percent)
+    page.tidy(ax)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=8)
 
 

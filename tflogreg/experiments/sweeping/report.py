@@ -89,7 +89,7 @@ def _weights(model: keras.Model, data: Data) -> Iterable[str]:
     )
     yield '<div class="pictures sharp">'
     for picture, caption in zip(pictures[:_MOST_PICTURES], captions, strict=False):
-        image = page.img(page.png(picture, _PICTURE_SIDE), f"Weights of {caption}")
+        image = page.picture(picture, f"Weights of {caption}", _PICTURE_SIDE)
         yield f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>"
     yield "</div>"
 

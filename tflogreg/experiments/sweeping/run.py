@@ -2,21 +2,18 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import keras
 import pandas as pd
 
-from tflogreg import datasets, families
+from tflogreg import datasets
 from tflogreg.datasets.sizing import ImageSize
-from tflogreg.datasets.splits import VALIDATION_FRACTION
 from tflogreg.experiments import options
 from tflogreg.experiments.features.extraction import extract
-from tflogreg.experiments.results import keras_models, layout, writing
+from tflogreg.experiments.results import layout, writing
 from tflogreg.experiments.sweeping import logs, report
 from tflogreg.experiments.sweeping.grid import FEATURE_NORMALIZATIONS, Grid
-from tflogreg.experiments.sweeping.optimizers import saveable
-from tflogreg.experiments.sweeping.training import BestRun, train_grid
+from tflogreg.experiments.sweeping.training import train_grid
 from tflogreg.kernels import backend
 
 
@@ -75,35 +72,17 @@ def sweep(
     with writing.result_folder(out, names, overwrite) as folder:
         extraction = extract(data, features, image_size, grid.seed, progress)
         table, best = train_grid(extraction.features, grid, progress)
-        model = _model(extraction.data, extraction.preprocessing, table, best)
-        result = SweepResult(table, model, extraction.data)
+        model = best.model(extraction.data, extraction.preprocessing)
         if folder is not None:
             # The report's predictions come from the features, which aren't computed a second time.
-            on_features = _model(extraction.features, [], table, best)
+            on_features = best.model(extraction.features, [])
             name = os.fspath(features) if extraction.preprocessing else "pixels"
             page = report.render(table, on_features, extraction.features, name)
-            _save(result, page, folder, grid=grid.get_config(), features=name)
-    return result
-
-
-def _model(
-    data: datasets.Data, preprocessing: list[keras.Layer], table: pd.DataFrame, best: BestRun
-) -> keras.Model:
-    return keras_models.build_model(
-        data,
-        [*preprocessing, *best.preprocessing],
-        families.logistic_family(data.num_classes),
-        best.weights,
-        best.dtype,
-        l1=table["l1"][0],
-        l2=table["l2"][0],
-        optimizer=saveable(best.optimizer),
-    )
-
-
-def _save(result: SweepResult, page: bytes, folder: Path, **settings: object) -> None:
-    result.table.to_csv(folder / layout.RESULTS, index=False)
-    result.model.save(folder / layout.BEST_MODEL)
-    (folder / layout.REPORT).write_bytes(page)
-    logs.write_logs(result.table, folder / layout.LOGS)
-    layout.write_settings(folder, "sweep", result.data, **settings, held_out=VALIDATION_FRACTION)
+            (folder / layout.REPORT).write_bytes(page)
+            table.to_csv(folder / layout.RESULTS, index=False)
+            model.save(folder / layout.BEST_MODEL)
+            logs.write_logs(table, folder / layout.LOGS)
+            layout.write_settings(
+                folder, "sweep", extraction.data, grid=grid.get_config(), features=name
+            )
+    return SweepResult(table, model, extraction.data)

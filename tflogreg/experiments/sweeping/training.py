@@ -17,7 +17,9 @@ from tflogreg import memory, models
 from tflogreg.datasets import Data
 from tflogreg.datasets.splits import VALIDATION_FRACTION, stratified_split
 from tflogreg.experiments.features.extraction import precision_for
+from tflogreg.experiments.results import keras_models
 from tflogreg.experiments.sweeping.grid import AXES, Grid
+from tflogreg.experiments.sweeping.optimizers import saveable
 from tflogreg.experiments.sweeping.stack import Stack, can_stack, evaluate
 
 STACK_BYTES = 2**26
@@ -34,12 +36,26 @@ _NOTABLE_GAIN = 0.02  # The share by which a run's loss must still be falling to
 
 
 class BestRun(NamedTuple):
-    """The layers that normalise the best run's features, its head's weights, and its optimizer."""
+    """The best run's row of the table, its head's weights, its optimizer, and its template."""
 
-    preprocessing: list[keras.Layer]
+    row: dict[str, Any]
     weights: list[np.ndarray]
     optimizer: keras.optimizers.Optimizer
-    dtype: str
+    template: keras.Model
+    """A factory's model that normalises the features as this run did."""
+
+    def model(self, data: Data, preprocessing: list[keras.Layer]) -> keras.Model:
+        """The run as a compiled model, for rows that `preprocessing` turns into its features."""
+        return keras_models.build_model(
+            data,
+            [*preprocessing, *self.template.layers[1:-1]],
+            models.head_of(self.template).family,
+            self.weights,
+            self.template.inputs[0].dtype,
+            l1=self.row["l1"],
+            l2=self.row["l2"],
+            optimizer=saveable(self.optimizer),
+        )
 
 
 def train_grid(data: Data, grid: Grid, progress: bool) -> tuple[pd.DataFrame, BestRun]:
@@ -143,9 +159,8 @@ class _Trainer:
         table = pd.DataFrame(sorted(self.rows, key=_rank), columns=[*AXES, "seed", *scores, *flags])
         table.insert(0, "run", np.arange(1, len(table) + 1))
         row, weights = self.best
-        model = self._model(row["normalize"])
         optimizer = self.optimizers[row["optimizer"], row["learning_rate"]]
-        return table, BestRun(model.layers[1:-1], weights, optimizer, model.inputs[0].dtype)
+        return table, BestRun(row, weights, optimizer, self._model(row["normalize"]))
 
     def _score(
         self,
