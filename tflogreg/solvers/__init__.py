@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tflogreg.solvers.data.design import Design
-from tflogreg.solvers.fitting import fit, fit_path
+from tflogreg.solvers.factors import Factors
+from tflogreg.solvers.fitting import fit, fit_path, zeroing_l1
 from tflogreg.solvers.lda import Discriminant, check_shrinkage
 from tflogreg.solvers.solution import ConvergenceWarning, Fit, Penalty, Solution
 
@@ -12,12 +13,14 @@ __all__ = [
     "ConvergenceWarning",
     "Design",
     "Discriminant",
+    "Factors",
     "Fit",
     "Penalty",
     "Solution",
     "check_shrinkage",
     "fit",
     "fit_path",
+    "zeroing_l1",
 ]
 
 __getattr__: Callable[[str], Any]

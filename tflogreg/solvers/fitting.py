@@ -1,5 +1,6 @@
 """Exact fits of a design, under one penalty or a path of them."""
 
+import dataclasses
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from tflogreg.solvers.data import machine
 from tflogreg.solvers.data.design import LARGE, Design
 from tflogreg.solvers.diagnostics import collinearity, rounding, separation
 from tflogreg.solvers.diagnostics.classes import check_classes
+from tflogreg.solvers.factors import Factors, FeaturePenalties
 from tflogreg.solvers.methods import extremes
 from tflogreg.solvers.methods.continuation import warm_start
 from tflogreg.solvers.methods.descent import Ending, Outcome, StepCounter
@@ -48,6 +50,7 @@ def fit_path(
     family: Family,
     penalties: Iterable[Penalty],
     *,
+    factors: Factors | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
     start: Fit | None = None,
@@ -61,6 +64,7 @@ def fit_path(
         design: The rows.
         family: The loss.
         penalties: The penalties, in the user's units.
+        factors: How the penalties differ between the features.
         tol: The relative gap to the optimal objective at which to stop. By default it is 1e-14.
             On large data it is 1e-7 with float32 products, and 1e-8 with many penalised weights.
         max_iter: The most steps for each fit.
@@ -71,25 +75,63 @@ def fit_path(
     check_classes(design, family)
     tamed = design.clipped(extremes.LIMIT) if extremes.are_in(design) else design
     earlier: list[tuple[Penalty, np.ndarray]] = []
-    minimizer = None
+    by_feature = FeaturePenalties(tamed, factors)
+    minimizer = free_fit = None
     for penalty in penalties:
         if penalty.on_bias and design.centered:
             raise ValueError("A penalty on the bias needs a design made with `center=False`.")
         steps = StepCounter(max_iter or MAX_ITER, on_step)
         # A trial step may overflow, which the line search notices.
         with np.errstate(all="ignore"), machine.blas_threads(1):
-            objective = Objective(tamed, family, penalty)
+            objective = Objective(tamed, family, penalty, by_feature)
             gap = tol or _default_tol(objective)
             minimizer = minimizer or Minimizer(objective)
             theta = start and tamed.from_user(start.kernel, start.bias)
             theta = warm_start(objective, earlier) if earlier else theta
             outcome, failure, separated = _minimize(objective, minimizer, theta, gap, steps)
+            if penalty.on_kernel and by_feature.free.size:
+                # Whether there is an optimum depends on the unpenalised features alone.
+                free_fit = free_fit or _fit_free_features(objective)
+                _, failure, separated = free_fit
             earlier = [*earlier[-1:], (penalty, outcome.theta)]
             if tamed is not design:
-                objective = Objective(design, family, penalty)
+                objective = Objective(design, family, penalty, FeaturePenalties(design, factors))
                 outcome = extremes.carry_over(objective, tamed, outcome, gap, steps)
             result = _report(objective, outcome, steps, failure, separated)
         yield result
+
+
+def zeroing_l1(design: Design, family: Family, factors: Factors | None = None) -> float:
+    """The smallest `l1` at which every penalised weight is 0, whatever `l2` is.
+
+    >>> from tflogreg.families import Logit, TwoClass
+    >>> design = Design.from_arrays(np.arange(4.0)[:, None], [0, 1, 0, 1])
+    >>> round(zeroing_l1(design, TwoClass(Logit())), 6)
+    0.25
+    """
+    check_classes(design, family)
+    by_feature = FeaturePenalties(design, factors)
+    with np.errstate(all="ignore"), machine.blas_threads(1):
+        objective = Objective(design.in_float64, family, Penalty(), by_feature)
+        gradient = objective.by_score(objective.at(_fit_free_features(objective)[0]).gradient)
+        ratios = np.abs(gradient[:, : design.num_features]) / by_feature.absolute
+    # The margin outweighs the gradient's rounding, which could let a weight leave 0.
+    return float(ratios[:, by_feature.absolute > 0].max(initial=0.0)) * (1 + 1e-9)
+
+
+def _fit_free_features(objective: Objective) -> tuple[np.ndarray, str | None, bool]:
+    """The best parameters whose penalised weights are 0, and the rest of `_minimize`'s result."""
+    design, free = objective.design, objective.by_feature.free
+    kernel = np.zeros((design.num_features, objective.num_scores))
+    if not (free.size or design.intercept):
+        return kernel.T, None, False
+    penalty = dataclasses.replace(objective.penalty, l1=0.0, l2=0.0)
+    small = Objective(design.of_features(free), objective.family, penalty)
+    outcome, failure, separated = _minimize(
+        small, Minimizer(small), None, _default_tol(small), StepCounter(MAX_ITER)
+    )
+    kernel[free], bias = small.design.to_user(small.by_score(outcome.theta), np.float64)
+    return design.from_user(kernel, bias), failure, separated
 
 
 def _default_tol(objective: Objective) -> float:

@@ -8,6 +8,7 @@ from tflogreg.families import Family
 from tflogreg.families.terms import Terms
 from tflogreg.solvers.data.blocks import Block
 from tflogreg.solvers.data.design import Design
+from tflogreg.solvers.factors import FeaturePenalties
 from tflogreg.solvers.solution import Penalty
 
 _MAX_FACTOR = 1e300  # Any stronger penalty leaves the same weight of 0.
@@ -41,8 +42,15 @@ class Objective:
 
     is_convex = True
 
-    def __init__(self, design: Design, family: Family, penalty: Penalty) -> None:
+    def __init__(
+        self,
+        design: Design,
+        family: Family,
+        penalty: Penalty,
+        by_feature: FeaturePenalties | None = None,
+    ) -> None:
         self.design, self.family, self.penalty = design, family, penalty
+        self.by_feature = by_feature = by_feature or FeaturePenalties(design)
         self.num_scores = family.num_scores
         groups = self.num_scores if family.separable else 1
         self.shape = groups, self.num_scores // groups * design.width
@@ -50,21 +58,20 @@ class Objective:
         self.has_kinks = self.has_l1 or family.has_margin
         self.is_narrow, self.keeps_hessians = design.product_dtype == np.float32, False
 
-        def factors(kernel: float, bias: float, power: int) -> np.ndarray:
+        def factors(kernel: float, bias: float, sizes: np.ndarray) -> np.ndarray:
             by_score = np.full((self.num_scores // groups, design.width), bias, np.float64)
-            by_feature = kernel and np.minimum(kernel / np.abs(design.scale) ** power, _MAX_FACTOR)
-            by_score[:, : design.num_features] = by_feature
+            by_score[:, : design.num_features] = kernel and np.minimum(kernel * sizes, _MAX_FACTOR)
             return by_score.ravel()
 
-        self.l1 = factors(penalty.l1, penalty.bias_l1, 1)
-        self.ridge = factors(2.0 * penalty.l2, 2.0 * penalty.bias_l2, 2)
+        self.l1 = factors(penalty.l1, penalty.bias_l1, by_feature.absolute)
+        self.ridge = factors(2.0 * penalty.l2, 2.0 * penalty.bias_l2, by_feature.squared)
 
     @property
     def in_float64(self) -> Objective:
         """The same objective, on `Design.in_float64`."""
         if not self.is_narrow:
             return self
-        return Objective(self.design.in_float64, self.family, self.penalty)
+        return Objective(self.design.in_float64, self.family, self.penalty, self.by_feature)
 
     def by_score(self, theta: np.ndarray) -> np.ndarray:
         """Parameters with a row for each score."""
@@ -103,8 +110,9 @@ class Objective:
         return self.terms(block, point.theta, 2).curvature
 
     def magnitude(self, value: float) -> float:
-        """What gaps are relative to. Without a penalty the objective may tend to 0."""
-        return max(value, 1e-100 if self.penalty.on_kernel else 1e-3)
+        """What gaps are relative to. With an unpenalised feature the objective may tend to 0."""
+        is_bounded = self.penalty.on_kernel and not self.by_feature.free.size
+        return max(value, 1e-100 if is_bounded else 1e-3)
 
     def steepest(self, point: Point) -> np.ndarray:
         """The smallest subgradient, which is 0 exactly at an optimum."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from tflogreg.solvers.data import machine, rows
+from tflogreg.solvers.data import machine, moments, rows
 from tflogreg.solvers.data.blocks import WIDE, Block
 from tflogreg.solvers.data.rows import Rows
 from tflogreg.solvers.data.spool import Spool
@@ -122,6 +122,17 @@ class Design:
         return self.with_rows(
             chunks, intercept=self.intercept, center=self.centered, affine=self._affine
         )
+
+    def of_features(self, features: np.ndarray) -> Design:
+        """The design of only the features with these indices."""
+        names = self.feature_names
+        chunks = (chunk._replace(features=chunk.features[:, features]) for chunk in self._spool)
+        affine = tuple(np.broadcast_to(part, self.num_features)[features] for part in self._affine)
+        design = self.with_rows(
+            chunks, intercept=self.intercept, center=self.centered, affine=affine
+        )
+        design.feature_names = [rows.Position(i) if names is None else names[i] for i in features]
+        return design
 
     def with_rows(self, chunks: Iterable[Rows], **options: Any) -> Design:
         """A design of other rows, which are held as these are. `options` are the constructor's."""
@@ -244,6 +255,13 @@ class Design:
         return self.grams(
             add, [self.width if features is None else len(features) + self.intercept], dtype
         )[0]
+
+    @cached_property
+    def spreads(self) -> np.ndarray:
+        """The features' weighted standard deviations, in the user's units. A constant's is 0."""
+        return np.sqrt(
+            moments.variances(self._spool, self.units, self.workers, self.threads)
+        ) * np.abs(self.scale)
 
     def to_user(self, theta: np.ndarray, dtype: DTypeLike) -> tuple[np.ndarray, np.ndarray]:
         """The kernel and the bias in the user's units, rounded to `dtype`."""

@@ -11,6 +11,10 @@ from tflogreg.validation import as_numbers
 type Names = Sequence[Any] | None
 
 
+class Position(int):
+    """Stands for the name of a feature that has none, in a design of some of the features."""
+
+
 class Rows(NamedTuple):
     """A dense or CSR matrix of features, with a label and a weight for each row.
 
@@ -41,7 +45,10 @@ def with_values(x: Any, values: np.ndarray) -> Any:
 
 def feature_names(indices: Sequence[int] | np.ndarray, names: Names) -> str:
     """The first few of some features, as messages call them."""
-    shown = [f"feature {i if names is None else repr(str(names[i]))}" for i in indices[:5]]
+    called = [i if names is None else names[i] for i in indices[:5]]
+    shown = [
+        f"feature {n if names is None or isinstance(n, Position) else repr(str(n))}" for n in called
+    ]
     more = len(indices) - len(shown)
     return ", ".join(shown) + (f" and {more} more" if more else "")
 

@@ -22,7 +22,7 @@ _MARGIN = 1e3  # A loss or a curvature this many times the fit's gap is not one 
 
 
 def is_possible(objective: Objective) -> bool:
-    """A penalty rules separation out, and so does a loss that reaches 0."""
+    """A loss that reaches 0 rules it out. Under a penalty, only the free features are judged."""
     return not (objective.penalty.on_kernel or objective.family.has_margin)
 
 

@@ -47,6 +47,6 @@ def cold_start(
     headroom = np.sort(np.append([1.0] * _FEW, ratios[np.isfinite(ratios)]))[-_FEW]
     for power in range(min(int(math.log(headroom, _RATIO)), _MAX_STAGES), 0, -1):
         stronger = dataclasses.replace(penalty, l1=penalty.l1 * _RATIO**power)
-        stage = Objective(design, objective.family, stronger)
+        stage = Objective(design, objective.family, stronger, objective.by_feature)
         theta = descend(stage, preconditioner, theta, _STAGE_TOL, steps, confirm=False).theta
     return theta

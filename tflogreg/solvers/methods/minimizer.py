@@ -40,7 +40,7 @@ class Minimizer:
             has_few_rows = not is_close and design.num_rows <= _MAX_ROWS
             theta = theta if has_few_rows else reached
         if is_wide and has_few_rows:
-            self._square = self._square or row_space.RowSpace(design)
+            self._square = self._square or row_space.RowSpace(objective)
             theta, _, _, smoothing = self._square.descend(objective, theta, tol, steps)
         if is_wide and (has_few_rows or is_close):
             objective, tol = (

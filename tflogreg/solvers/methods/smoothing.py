@@ -24,7 +24,8 @@ def smoothed(objective: Objective, smoothing: float) -> Objective:
     """The objective with its kinks smoothed, if it has any."""
     if not objective.family.has_kink:
         return objective
-    return Objective(objective.design, objective.family.smoothed(smoothing), objective.penalty)
+    family = objective.family.smoothed(smoothing)
+    return Objective(objective.design, family, objective.penalty, objective.by_feature)
 
 
 def descend_in_stages(

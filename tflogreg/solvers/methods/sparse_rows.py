@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from tflogreg.solvers.data import machine
+from tflogreg.solvers.data.rows import with_values
 from tflogreg.solvers.methods.descent import Descent, Ending, Step, StepCounter
-from tflogreg.solvers.methods.row_space import rows_in_user_scale
 from tflogreg.solvers.objective import Objective, Point
 
 # Nothing here makes up for features of very different sizes. So no feature's sum of squares may
@@ -29,7 +29,15 @@ def suits(objective: Objective) -> bool:
     design, penalty = objective.design, objective.penalty
     if not (design.is_sparse and penalty.l2) or penalty.on_bias or objective.family.has_kink:
         return False
-    return design.squares.max() <= _MAX_IMBALANCE * design.squares.sum() / design.num_rows
+    squares = _squares(objective)
+    is_balanced = squares.max() <= _MAX_IMBALANCE * squares.sum() / design.num_rows
+    return is_balanced and not objective.by_feature.free.size
+
+
+def _squares(objective: Objective) -> np.ndarray:
+    """Each feature's sum of squares, in the units in which all weights have one penalty."""
+    design = objective.design
+    return design.squares * np.square(objective.by_feature.equalizers / design.scale)
 
 
 class SparseRowSpace:
@@ -39,7 +47,9 @@ class SparseRowSpace:
 
     def __init__(self, objective: Objective) -> None:
         design = objective.design
-        self._x, self._labels, weights, offset = rows_in_user_scale(design)
+        x, self._labels, weights, offset = design.whole()
+        self._equalizers = equalizers = objective.by_feature.equalizers
+        self._x = with_values(x, x.data * equalizers[x.indices]) if (equalizers != 1).any() else x
         self._weights, self._offset = weights / design.num_rows, 0.0 if offset is None else offset
         self._family, self._design = objective.family, design
         self._n, self._k = design.num_rows, objective.num_scores
@@ -90,14 +100,14 @@ class SparseRowSpace:
     ) -> tuple[np.ndarray, bool]:
         """New parameters, and whether they seem to be within `tol`. The caller judges them."""
         design, self._ridge = self._design, 2 * objective.penalty.l2
-        self._stiffness = self._ridge + self._level * design.squares.sum() / self._n**2
+        self._stiffness = self._ridge + self._level * _squares(objective).sum() / self._n**2
         descent = _SteepestDescent(self, self.at(self._theta), tol)
         is_close = descent.run(steps, _MAX_STEPS) is Ending.OPTIMUM
         self._theta = descent.point.theta
         shares, _, bias = self._split(self._theta)
         weights = self._centered(shares) @ self._x
         last = [bias - weights @ self._x.mean(0)[:, None]] * design.intercept
-        return np.hstack([weights * design.scale, *last]).reshape(objective.shape), is_close
+        return np.hstack([weights * self._equalizers, *last]).reshape(objective.shape), is_close
 
 
 class _SteepestDescent(Descent):

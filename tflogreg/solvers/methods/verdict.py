@@ -31,7 +31,7 @@ def ridge_bound(objective: Objective, point: Point, estimate: Estimate | None = 
 
     The intercept gains only what an estimate predicts, as no other feature can hide it.
     """
-    if not objective.penalty.l2:
+    if not objective.penalty.l2 or objective.by_feature.free.size:
         return np.inf
     features = objective.design.num_features
     slopes = objective.steepest(point)
