@@ -10,7 +10,7 @@ import keras
 
 from tflogreg import families, losses, mirroring
 from tflogreg.families.arrays import Array
-from tflogreg.kernels import columns, conversion, internals, shapes
+from tflogreg.kernels import conversion, internals, shapes
 from tflogreg.kernels.backend import xp
 from tflogreg.kernels.dtypes import widened
 from tflogreg.losses import (
@@ -25,6 +25,7 @@ from tflogreg.losses import (
     squared_hinge,
 )
 from tflogreg.losses.base import Loss
+from tflogreg.losses.family import as_columns
 
 __all__ = [
     "Accuracy",
@@ -73,7 +74,8 @@ class Accuracy(keras.metrics.Accuracy):
             return super().update_state(y_true, y_pred, sample_weight)
         scores = widened(xp.as_tensor(y_pred))
         rank = _known_rank(scores, "y_pred") - 1
-        labels, valid = columns.decode(self.family, self.labels, y_true, scores)
+        columns = as_columns(self.family, self.labels, y_true, scores)
+        labels, valid = families.labels.decode(self.family, self.labels, columns, scores.dtype)
         predicted = self.family.classes(scores)
         if self.family.multilabel:
             matches = xp.mean(xp.astype(xp.equal(labels > 0.5, predicted > 0), self.dtype), -1)

@@ -90,7 +90,7 @@ def _differentiable(run: Callable, kernel: Kernel, *inputs: Array) -> tuple[Arra
     if kernel.per_row:
         # The scale counts as a constant, so all of the gradient's own slope is in the rows.
         scale = backend.graphs.held_constant(scale) if backend.graphs else scale
-        second_order = partial(rare_derivatives.second_order, kernel)
+        second_order = partial(backend.plain, rare_derivatives.second_order, kernel)
         rows = backend.attach(rows, second_order, (*inputs, scale), (0, *floats))
         backward, tensors = partial(_by_rows, run), (inputs[0], rows, scale)
     else:
@@ -103,7 +103,7 @@ def _differentiable(run: Callable, kernel: Kernel, *inputs: Array) -> tuple[Arra
 
     # The operands' gradients are attached in a step of their own, so that an eager tape computes
     # them only if it watches an operand.
-    by_operands = partial(rare_derivatives.by_operands, kernel)
+    by_operands = partial(backend.plain, rare_derivatives.by_operands, kernel)
     earlier = backend.attach(xp.stop_gradient(value), by_operands, inputs, floats)
     return backend.attach(value, with_operands, (earlier, *tensors), (0, 1)), flags
 

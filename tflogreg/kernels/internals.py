@@ -18,20 +18,13 @@ OPTIMIZER_RATE = "_learning_rate"
 OPTIMIZER_DECAY_EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern")
 """Where it holds what `exclude_from_weight_decay` named, which its config leaves out."""
 
+note_on, set_note = tensor_attributes.get_tensor_attr, tensor_attributes.set_tensor_attr
+"""Read (as None if unset) and set a tensor's attribute. Keras keeps JAX's in a table of its own."""
+
 
 def mask_of(tensor: Any) -> Any:
     """The mask that Keras attached to a tensor, or None. Only a layer's `call` is told it."""
     return note_on(tensor, "_keras_mask")
-
-
-def note_on(tensor: Any, name: str) -> Any:
-    """A tensor's attribute, or None. Keras keeps those of JAX's arrays in a table of its own."""
-    return tensor_attributes.get_tensor_attr(tensor, name)
-
-
-def set_note(tensor: Any, name: str, value: Any) -> None:
-    """Sets what `note_on` reads."""
-    tensor_attributes.set_tensor_attr(tensor, name, value)
 
 
 def layers_within(model: keras.Layer) -> list[keras.Layer]:

@@ -1,4 +1,4 @@
-"""Second derivatives, and those by labels and options. They are rare, and use plain operations.
+"""Second derivatives, and those by labels and options. They are rare, and take the plain route.
 
 The `inputs` of each function are the scores and then the kernel's `Operands`.
 """
@@ -20,15 +20,6 @@ def float_operands(kernel: Kernel, inputs: Sequence[Array]) -> tuple[int, ...]:
 
 def by_operands(kernel: Kernel, upstream: Array, *inputs: Array) -> list[Array]:
     """The gradients of `Σ upstream · loss` by the float operands."""
-    return backend.plain(_by_operands, kernel, upstream, *inputs)
-
-
-def second_order(kernel: Kernel, upstream: Array, *inputs_and_scale: Array) -> list[Array]:
-    """The gradients of `Σ upstream · gradient / scale` by the scores and the float operands."""
-    return backend.plain(_second_order, kernel, upstream, *inputs_and_scale)
-
-
-def _by_operands(kernel: Kernel, upstream: Array, *inputs: Array) -> list[Array]:
     skipped = xp.equal(xp.as_column(upstream) if kernel.per_row else upstream, 0.0)
 
     def losses(*inputs: Array) -> Array:
@@ -37,7 +28,8 @@ def _by_operands(kernel: Kernel, upstream: Array, *inputs: Array) -> list[Array]
     return backend.vjp(losses, inputs, float_operands(kernel, inputs), upstream)
 
 
-def _second_order(kernel: Kernel, upstream: Array, *inputs_and_scale: Array) -> list[Array]:
+def second_order(kernel: Kernel, upstream: Array, *inputs_and_scale: Array) -> list[Array]:
+    """The gradients of `Σ upstream · gradient / scale` by the scores and the float operands."""
     *inputs, scale = inputs_and_scale
     direction = xp.multiply_no_nan(1.0 / xp.as_column(scale), upstream)
     skipped = xp.all(xp.equal(direction, 0.0), -1, keepdims=True)

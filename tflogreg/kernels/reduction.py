@@ -81,9 +81,6 @@ KERAS: dict[Any, Divisor | None] = {
 }
 """Keras's names for its reductions."""
 
-SUM_OR_MEAN: dict[Any, Divisor | None] = {name: KERAS[name] for name in ("mean", "sum")}
-"""The reductions of what has to give one number."""
-
 
 def look_up(reductions: dict[Any, Divisor | None], reduction: Any) -> Divisor | None:
     """The divisor of a named reduction."""

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from scipy import sparse
 
+from tflogreg.kernels import shapes
 from tflogreg.last_layer import compiled_loss, finding, precision, preprocessing, shortcut
 from tflogreg.layers import batches, tensors
 from tflogreg.solvers.data.rows import Rows
@@ -122,8 +123,7 @@ def _check_shape(model: keras.Model, x: Any, is_dataset: bool) -> None:
     expected, shape = tuple(inputs[0].shape), tuple(x.shape)
     # Keras adds or drops a last axis of size 1 by itself.
     for form in (shape, (*shape, 1), shape[:-1] if shape[-1] == 1 else shape):
-        pairs = zip(form[1:], expected[1:], strict=False)
-        if len(form) == len(expected) and all(a == b or None in (a, b) for a, b in pairs):
+        if len(form) == len(expected) and shapes.may_equal(form[1:], expected[1:]):
             return
     hint = ": a dataset must be batched" * (is_dataset and len(shape) < len(expected))
     raise ValueError(

@@ -122,10 +122,10 @@ def _machines(model: keras.Model) -> tuple[Workers, Callable | None]:
     """
     if keras.config.backend() != "tensorflow":
         return Workers(), None
-    from tflogreg.last_layer.tensorflow import distribution, products
+    from tflogreg.last_layer import devices
 
-    strategy = distribution.strategy_of(model)
-    return distribution.workers_of(strategy), products.placement(strategy)
+    strategy = devices.strategy_of(model)
+    return devices.workers_of(strategy), devices.placement(strategy)
 
 
 def _assign(head: keras.layers.Dense, result: Fit) -> None:

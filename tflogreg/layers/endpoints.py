@@ -6,10 +6,13 @@ import keras
 
 from tflogreg import losses
 from tflogreg.families.arrays import Array
-from tflogreg.kernels import activations, conversion, internals, reduction, shapes
+from tflogreg.kernels import activations, conversion, internals, shapes
+from tflogreg.kernels import reduction as reductions
 from tflogreg.kernels.backend import xp
 from tflogreg.kernels.dtypes import compute_dtype
 from tflogreg.losses.base import Loss
+
+_REDUCTIONS = {name: reductions.KERAS[name] for name in ("mean", "sum")}
 
 
 class _Endpoint(keras.layers.Layer):
@@ -26,7 +29,7 @@ class _Endpoint(keras.layers.Layer):
     def __init__(self, reduction: str = "mean", **kwargs: Any) -> None:
         # Under mixed precision Keras would round the labels and the weights.
         super().__init__(**{**kwargs, "autocast": False})
-        _divisor(reduction)
+        self._divisor = reductions.look_up(_REDUCTIONS, reduction)
         self.reduction = reduction
         self.supports_masking = True
 
@@ -36,10 +39,10 @@ class _Endpoint(keras.layers.Layer):
         if labels is not None:
             loss: Loss = self._loss(from_logits=True)
             scores = self._as_samples(logits)
-            value = loss.reduced(labels, scores, weights, _divisor(self.reduction), dtype)
+            value = loss.reduced(labels, scores, weights, self._divisor, dtype)
             if self.reduction == "sum":
                 # Keras averages a layer's loss over the replicas.
-                value = value * reduction.replicas()
+                value = value * reductions.replicas()
             self.add_loss(value)
         return self._activation(xp.astype(logits, dtype))
 
@@ -59,10 +62,6 @@ class _Endpoint(keras.layers.Layer):
 
 def _output_dtype(logits: Any) -> str:
     return keras.backend.standardize_dtype(compute_dtype(logits.dtype))
-
-
-def _divisor(name: str) -> reduction.Divisor | None:
-    return reduction.look_up(reduction.SUM_OR_MEAN, name)
 
 
 @keras.saving.register_keras_serializable("tflogreg")

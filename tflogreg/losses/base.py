@@ -1,13 +1,15 @@
 """What the Keras loss classes share: dtypes, masks, weights, ragged batches and configs."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
 
+from tflogreg.families import Family
 from tflogreg.families.arrays import Array
-from tflogreg.kernels import conversion, internals, shapes
+from tflogreg.kernels import checks, conversion, internals, shapes
 from tflogreg.kernels import reduction as reductions
 from tflogreg.kernels.backend import xp
 from tflogreg.kernels.reduction import Divisor, Losses
@@ -34,6 +36,20 @@ class Call(NamedTuple):
         return x if xp.is_floating(x) and x.dtype != xp.float64 else xp.astype(x, xp.float32)
 
 
+class FamilyForm(NamedTuple):
+    """A loss with its options, as `factor` times a family's loss of a last layer's scores."""
+
+    family: Family
+    kind: str
+    """How the labels are written: one of `families.labels.KINDS`."""
+    activation: str = "linear"
+    """What must turn the scores into the predictions."""
+    factor: float = 1.0
+    smoothing: float = 0.0
+    class_weight: np.ndarray | None = None
+    ignore_class: int | None = None
+
+
 class Loss(keras.losses.Loss):
     """A Keras loss that checks, and counts, only the entries that have weight.
 
@@ -47,6 +63,7 @@ class Loss(keras.losses.Loss):
     """Whether the last axis holds classes, as opposed to separate binary predictions."""
 
     axis: Any = -1
+    ignore_class: int | None = None
 
     def __init__(self, name: str | None, reduction: str | None, dtype: Any) -> None:
         super().__init__(name=name, reduction=reductions.keras_name(reduction), dtype=dtype)
@@ -70,7 +87,8 @@ class Loss(keras.losses.Loss):
         """The loss of this replica's batch alone, in float32 or float64."""
         is_subclass = type(self).call is not Loss.call
         if conversion.is_ragged(y_true) or conversion.is_ragged(y_pred):
-            return self._ragged(self.reduced, y_true, y_pred, weights, divisor, dtype)
+            dense = functools.partial(self.reduced, dtype=dtype)
+            return self._ragged(dense, y_true, y_pred, weights, divisor)
         call = _call(y_true, y_pred, dtype, weights, divisor, convert=not is_subclass)
         losses = subclasses.losses_of(self, call) if is_subclass else self._losses(call)
         result = reductions.reduce(losses, divisor, call.weights, call.mask)
@@ -91,10 +109,8 @@ class Loss(keras.losses.Loss):
         if isinstance(y_pred, keras.KerasTensor):
             return _SampleLosses(self)(y_true, y_pred)
         if conversion.is_ragged(y_true) or conversion.is_ragged(y_pred):
-            dtype = y_pred.dtype.name
-            return xp.astype(
-                self._ragged(self._unweighted, y_true, y_pred, None, None, dtype), dtype
-            )
+            each = self._ragged(lambda y, z, *_: Loss.call(self, y, z), y_true, y_pred, None, None)
+            return xp.astype(each, y_pred.dtype.name)
         y_pred = conversion.as_tensor(y_pred, "y_pred")
         dtype = keras.backend.standardize_dtype(y_pred.dtype if xp.is_floating(y_pred) else None)
         call = _call(y_true, y_pred, dtype)
@@ -106,16 +122,18 @@ class Loss(keras.losses.Loss):
             internals.set_mask(values, losses.kept)
         return values
 
-    def _unweighted(self, y_true: Array, y_pred: Array, *_: Any, dtype: str) -> Array:
-        return Loss.call(self, y_true, y_pred)
-
-    def _ragged(self, dense: Any, y_true: Any, y_pred: Any, *how: Any) -> Any:
+    def _ragged(
+        self, dense: Callable, y_true: Any, y_pred: Any, weights: Any, divisor: Divisor | None
+    ) -> Any:
         from tflogreg.losses import ragged  # It needs TensorFlow.
 
-        weights, divisor, dtype = how
         y_true, y_pred = ragged.prepare(y_true, y_pred, self.axis, self._has_class_axis)
-        dense = functools.partial(dense, dtype=dtype)
         return ragged.reduce(dense, y_true, y_pred, weights, divisor)
+
+    def _ignoring(self, labels: Array, losses: Losses) -> Losses:
+        if self.ignore_class is None:
+            return losses
+        return losses._replace(kept=checks.differs(labels, self.ignore_class))
 
     def get_config(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in self._options}

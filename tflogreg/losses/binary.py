@@ -11,16 +11,15 @@ from tflogreg import families
 from tflogreg.families import Terms, clipped, namespace
 from tflogreg.families import labels as label_rules
 from tflogreg.families.arrays import Array
-from tflogreg.kernels import checks, conversion, shapes
+from tflogreg.kernels import conversion, shapes
 from tflogreg.kernels.backend import xp
 from tflogreg.kernels.base import Kernel, Operands, Rule
 from tflogreg.kernels.dtypes import widened
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
 from tflogreg.losses import options, probabilities
-from tflogreg.losses.base import Call
+from tflogreg.losses.base import Call, FamilyForm
 from tflogreg.losses.elementwise import ElementwiseLoss
-from tflogreg.losses.form import FamilyForm
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,6 @@ class _OfLogits(ElementwiseLoss):
     from_logits: bool
     label_smoothing: Any
     pos_weight: Any = None
-    ignore_class: int | None = None
 
     def _binary_loss(self) -> families.BinaryLoss:
         return families.Logit()
@@ -80,9 +78,7 @@ class _OfLogits(ElementwiseLoss):
         kernel = SoftBinary(self._binary_loss(), reduces, epsilon)
         smoothing = conversion.smoothing_or_none(self.label_smoothing)
         each = evaluate(kernel, labels, scores, smoothing=smoothing, pos_weight=self.pos_weight)
-        if self.ignore_class is None:
-            return each
-        return each._replace(kept=checks.differs(labels, self.ignore_class))
+        return self._ignoring(labels, each)
 
 
 @keras.saving.register_keras_serializable("tflogreg")

@@ -17,8 +17,7 @@ from tflogreg.kernels.dtypes import widened
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
 from tflogreg.losses import options, probabilities
-from tflogreg.losses.base import Call, Loss
-from tflogreg.losses.form import FamilyForm
+from tflogreg.losses.base import Call, FamilyForm, Loss
 
 _ONE_CLASS = (
     "A softmax over one class is always 1, so its loss is 0. For one output unit use the binary "
@@ -128,7 +127,6 @@ class CategoricalLoss(Loss):
     """A loss of logits or probabilities whose classes run along `axis`."""
 
     from_logits: bool
-    ignore_class: int | None = None
 
     def _dense(self, call: Call) -> tuple[Array, Array, float | None]:
         """Labels with one column a class, and what `_scores` gives, with the classes last."""
@@ -159,11 +157,6 @@ class CategoricalLoss(Loss):
                 f"{message} Received: `y_pred` of shape {shapes.of(call.y_pred)}"
             )
         return scores, epsilon
-
-    def _ignoring(self, labels: Array, losses: Losses) -> Losses:
-        if self.ignore_class is None:
-            return losses
-        return losses._replace(kept=checks.differs(labels, self.ignore_class))
 
     def _softmax_form(self, units: int, kind: str) -> FamilyForm:
         if units == 1:

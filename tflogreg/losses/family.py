@@ -10,13 +10,29 @@ from tflogreg import families
 from tflogreg.families import Terms, arguments
 from tflogreg.families import labels as label_rules
 from tflogreg.families.arrays import Array
-from tflogreg.kernels import checks, columns, shapes
+from tflogreg.kernels import checks, shapes
+from tflogreg.kernels.backend import xp
 from tflogreg.kernels.base import Kernel, Operands, Rule
 from tflogreg.kernels.dtypes import widened
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
-from tflogreg.losses.base import Call, Loss
-from tflogreg.losses.form import FamilyForm
+from tflogreg.losses.base import Call, FamilyForm, Loss
+
+
+def as_columns(family: families.Family, kind: str, y_true: Array, scores: Array) -> Array:
+    """`y_true` with the rank of `scores`, or an error if its shape is another kind's."""
+    columns = y_true = xp.as_tensor(y_true)
+    width = label_rules.width(family, kind)
+    if width == 1 and shapes.rank(y_true) == shapes.rank(scores) - 1:
+        columns = xp.as_column(y_true)
+    if not shapes.may_equal(shapes.of(columns), (*scores.shape[:-1], width)):
+        raise checks.InvalidArgument(
+            f"With `labels={kind!r}` the labels must be {label_rules.describe(family, kind)}, one "
+            "for each row of scores. Set `labels` to the kind you have: one of "
+            f"{label_rules.KINDS}. Received: labels of shape {shapes.of(y_true)} and scores of "
+            f"shape {shapes.of(scores)}"
+        )
+    return columns
 
 
 @dataclass(frozen=True)
@@ -77,7 +93,7 @@ class FamilyLoss(Loss):
                 f"{self.family} takes {self.family.num_scores} scores a row. "
                 f"Received: `y_pred` of shape {shapes.of(scores)}"
             )
-        labels = columns.as_columns(self.family, self.labels, call.y_true, scores)
+        labels = as_columns(self.family, self.labels, call.y_true, scores)
         return evaluate(FamilyKernel(self.family, self.labels), labels, scores)
 
     def family_form(self, units: int) -> FamilyForm:

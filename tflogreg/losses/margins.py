@@ -19,10 +19,9 @@ from tflogreg.kernels.base import Kernel, Operands, Rule
 from tflogreg.kernels.dtypes import widened
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
-from tflogreg.losses.base import Call, Loss
+from tflogreg.losses.base import Call, FamilyForm, Loss
 from tflogreg.losses.categorical import OfClasses
 from tflogreg.losses.elementwise import ElementwiseLoss, weighs_each_prediction
-from tflogreg.losses.form import FamilyForm
 
 _LABELS = "Hinge labels must be -1 or +1, or else 0 or 1."
 

@@ -1,4 +1,7 @@
-"""TensorFlow's array operations and its way to attach a gradient. It compiles through `routes`."""
+"""TensorFlow's array operations and its way to attach a gradient.
+
+It compiles through `routes`, which with `graphs` supplies the other names that `backend` reads.
+"""
 
 import contextlib
 import contextvars
@@ -11,22 +14,8 @@ import tensorflow as tf
 from tflogreg.families import arrays
 from tflogreg.kernels import internals
 from tflogreg.kernels.backend.arrays import TensorArrays
-from tflogreg.kernels.tensorflow import graphs, routes
-from tflogreg.kernels.tensorflow.routes import for_one_pass, plain, route, traced, vjp
-
-__all__ = [
-    "Arrays",
-    "attach",
-    "constant",
-    "current_trace",
-    "for_one_pass",
-    "graphs",
-    "plain",
-    "route",
-    "traced",
-    "using",
-    "vjp",
-]
+from tflogreg.kernels.tensorflow import graphs, routes  # noqa: F401
+from tflogreg.kernels.tensorflow.routes import for_one_pass, plain, route, traced, vjp  # noqa: F401
 
 
 def _as_tensors(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -47,7 +47,7 @@ class PortableArrays(Arrays):
         return tf.where(is_regular, exact, tf.math.log(cls.where(is_regular, 1.0, x)))
 
     @classmethod
-    def log1p(cls, x: tf.Tensor) -> tf.Tensor:
+    def own_log1p(cls, x: tf.Tensor) -> tf.Tensor:
         # log(1 + x) = 2 artanh(s) for s = x / (2 + x), which is within ±1/3 here.
         is_small = tf.abs(x) < 0.5
         small = cls.where(is_small, x, 0.0)
@@ -56,11 +56,7 @@ class PortableArrays(Arrays):
         return tf.where(is_small, small * (ratio * series), cls.log(1.0 + x))
 
     @classmethod
-    def log1p_unit(cls, x: tf.Tensor) -> tf.Tensor:
-        return cls.log1p(x)
-
-    @classmethod
-    def expm1(cls, x: tf.Tensor) -> tf.Tensor:
+    def own_expm1(cls, x: tf.Tensor) -> tf.Tensor:
         is_small = tf.abs(x) < 0.5
         small = cls.where(is_small, x, 0.0)
         series = _series([1 / math.factorial(k) for k in range(1, 17)], small)

@@ -1,1 +1,0 @@
-"""The devices and workers that `solve` uses under Keras's TensorFlow backend."""
