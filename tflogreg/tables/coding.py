@@ -40,6 +40,10 @@ class Coding(Protocol):
     names: list[str]
     variables: list[Variable]
 
+    @property
+    def indicators(self) -> list[bool]:
+        """Whether each feature codes levels alone, and so has no unit."""
+
     def matrix(self, columns: Sequence[Column], num_rows: int) -> Any:
         """The features of rows without missing values."""
 
@@ -73,6 +77,11 @@ class ColumnCoding:
             variables.append(Variable(kind, own, features, column.name))
             names += own
         return cls([column.name for column in columns], names, variables, levels)
+
+    @property
+    def indicators(self) -> list[bool]:
+        """Whether each feature codes levels alone, and so has no unit."""
+        return [v.kind == "dummies" for v in self.variables for _ in v.features]
 
     def matrix(self, columns: Sequence[Column], num_rows: int) -> Any:
         """The features of rows without missing values."""

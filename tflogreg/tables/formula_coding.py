@@ -38,6 +38,7 @@ class FormulaCoding:
     variables: list[Variable] = field(default_factory=list)
     state: dict[str, Any] = field(default_factory=dict)
     unstable: str | None = None
+    indicators: list[bool] = field(default_factory=list)
 
     @classmethod
     def learn(
@@ -80,6 +81,11 @@ class FormulaCoding:
         coding.intercept = any(term == "1" for term in terms)
         coding.names = list(spec.column_names[coding.intercept :])
         coding.variables = _variables(spec, reads, by_name, coding.intercept)
+        coding.indicators = [
+            all(factor in spec.factor_contrasts for factor in term.factors)
+            for term, features in spec.term_indices.items()
+            for _ in features
+        ][coding.intercept :]
         x = coding._features(matrix)
         if any(
             names and not re.fullmatch(r"C\(\w+\)|[^(]*", expr) for expr, names in reads.items()
