@@ -87,7 +87,9 @@ def _of_rows(run: Callable, static: tuple[Callable, Callable, bool], scores: Arr
     value = backend.constant(run, portable.apply if is_portable else _apply, formula, scores)
     # The gradient is a function of the output, which needs a gradient of its own in turn.
     from_scores = partial(_from_scores, formula, gradient)
-    output = backend.attach(xp.stop_gradient(value), from_scores, [scores], [0])
+    # In a graph, `attach` copies by itself, and `tf.vectorized_map` needs to see through the copy.
+    copy = value if graphs and graphs.is_symbolic(value) else xp.stop_gradient(value)
+    output = backend.attach(copy, from_scores, [scores], [0])
     return backend.attach(value, partial(_from_output, run, gradient), [scores, output], [0])
 
 

@@ -150,8 +150,12 @@ def if_shaped_like(model: tf.Tensor, x: tf.Tensor, otherwise: Any) -> tf.Tensor:
 
 
 def held_constant(x: tf.Tensor) -> tf.Tensor:
-    """A result of `backend.constant`, which in a graph autodiff would still follow."""
-    return x if tf.executing_eagerly() else tf.stop_gradient(x)
+    """A result of `backend.constant`, which in a graph autodiff would still follow.
+
+    `tf.vectorized_map` drops every custom gradient, and then has to follow it. So this is a custom
+    gradient too, where `tf.stop_gradient` would stay and lose a part of the second derivatives.
+    """
+    return x if tf.executing_eagerly() else tf.custom_gradient(lambda x: (x, lambda _: None))(x)
 
 
 def replicas() -> int:
