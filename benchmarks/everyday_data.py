@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 
@@ -23,6 +24,20 @@ def table(rows: int, columns: int, classes: int = 2, raw: bool = False) -> Data:
     if raw:
         x = (x + random.uniform(0, 10, columns)) * 10 ** random.uniform(-1, 3, columns)
     return x, y
+
+
+def frame(rows: int) -> Data:
+    """Ten numbers and four categories of 3 to 50 levels, which are unevenly common."""
+    random = np.random.default_rng(rows)
+    numbers = table(rows, 10)[0]
+    x = pd.DataFrame(numbers).add_prefix("number")
+    scores = numbers[:, :5] @ random.standard_normal((5, 2))
+    for count in (3, 8, 20, 50):
+        shares = 1 / np.arange(2, count + 2)
+        codes = random.choice(count, rows, p=shares / shares.sum())
+        x[f"kind{count}"] = pd.Categorical.from_codes(codes, [f"k{i:02}" for i in range(count)])
+        scores += (random.standard_normal((count, 2)) * (random.random((count, 1)) < 0.5))[codes]
+    return x, _labels(scores, 1.5, random)
 
 
 def embeddings(rows: int, columns: int, classes: int, normalized: bool) -> Data:

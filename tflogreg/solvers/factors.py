@@ -19,6 +19,11 @@ class Factors:
     weights: Any = None
     scales: Any = None
 
+    def of_features(self, features: np.ndarray) -> Factors:
+        """Those of the features with these indices."""
+        parts = self.weights, self.scales
+        return Factors(*(part if part is None else np.asarray(part)[features] for part in parts))
+
 
 class FeaturePenalties:
     """What the factors come to in the units of one design.

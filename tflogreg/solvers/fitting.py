@@ -2,7 +2,8 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from tflogreg.solvers.data.design import LARGE, Design
 from tflogreg.solvers.diagnostics import collinearity, rounding, separation
 from tflogreg.solvers.diagnostics.classes import check_classes
 from tflogreg.solvers.factors import Factors, FeaturePenalties
-from tflogreg.solvers.methods import extremes
-from tflogreg.solvers.methods.continuation import warm_start
+from tflogreg.solvers.methods import extremes, following, screening
+from tflogreg.solvers.methods.continuation import is_steady, warm_start
 from tflogreg.solvers.methods.descent import Ending, Outcome, StepCounter
 from tflogreg.solvers.methods.minimizer import Minimizer
 from tflogreg.solvers.methods.preconditioner import MAX_EXACT_PARAMETERS
@@ -73,27 +74,48 @@ def fit_path(
     """
     check_limits(tol, max_iter)
     check_classes(design, family)
+    penalties, factors = list(penalties), factors or Factors()
+    if design.centered and any(penalty.on_bias for penalty in penalties):
+        raise ValueError("A penalty on the bias needs a design made with `center=False`.")
+    path = partial(_path, family, tol, partial(StepCounter, max_iter or MAX_ITER, on_step))
+    if screening.suits(design, family, penalties):
+        yield from screening.screen(path, design, family, penalties, factors, start)
+    else:
+        yield from path(design, penalties, factors, start)
+
+
+def _path(
+    family: Family,
+    tol: float | None,
+    new_counter: Callable[[], StepCounter],
+    design: Design,
+    penalties: Sequence[Penalty],
+    factors: Factors,
+    start: Fit | None,
+) -> Iterator[Fit]:
     tamed = design.clipped(extremes.LIMIT) if extremes.are_in(design) else design
-    earlier: list[tuple[Penalty, np.ndarray]] = []
-    by_feature = FeaturePenalties(tamed, factors)
+    by_feature, follower = FeaturePenalties(tamed, factors), following.Follower()
+    optima: list[np.ndarray] = []
     minimizer = free_fit = None
-    for penalty in penalties:
-        if penalty.on_bias and design.centered:
-            raise ValueError("A penalty on the bias needs a design made with `center=False`.")
-        steps = StepCounter(max_iter or MAX_ITER, on_step)
+    for index, penalty in enumerate(penalties):
+        steps, steady = new_counter(), is_steady(penalties[max(index - 2, 0) : index + 1])
         # A trial step may overflow, which the line search notices.
         with np.errstate(all="ignore"), machine.blas_threads(1):
             objective = Objective(tamed, family, penalty, by_feature)
             gap = tol or _default_tol(objective)
-            minimizer = minimizer or Minimizer(objective)
-            theta = start and tamed.from_user(start.kernel, start.bias)
-            theta = warm_start(objective, earlier) if earlier else theta
-            outcome, failure, separated = _minimize(objective, minimizer, theta, gap, steps)
+            theta = optima[-1] if optima else start and tamed.from_user(start.kernel, start.bias)
+            outcome, failure, separated = None, None, False
+            if theta is not None and len(penalties) > 1 and following.suits(objective):
+                outcome = follower.follow(objective, theta, steady, gap, steps)
+            if outcome is None:
+                minimizer = minimizer or Minimizer(objective)
+                theta = warm_start(objective, optima, steady) if optima else theta
+                outcome, failure, separated = _minimize(objective, minimizer, theta, gap, steps)
             if penalty.on_kernel and by_feature.free.size:
                 # Whether there is an optimum depends on the unpenalised features alone.
                 free_fit = free_fit or _fit_free_features(objective)
                 _, failure, separated = free_fit
-            earlier = [*earlier[-1:], (penalty, outcome.theta)]
+            optima = [*optima[-1:], outcome.theta]
             if tamed is not design:
                 objective = Objective(design, family, penalty, FeaturePenalties(design, factors))
                 outcome = extremes.carry_over(objective, tamed, outcome, gap, steps)

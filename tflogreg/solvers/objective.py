@@ -83,7 +83,8 @@ class Objective:
 
     def at(self, theta: np.ndarray) -> Point:
         """The value and the gradient, from one pass over the rows."""
-        kept: dict[int, Any] | None = {} if self.keeps_hessians and self.design.chunks else None
+        keeps = self.keeps_hessians and (self.design.is_local or self.design.chunks)
+        kept: dict[int, Any] | None = {} if keeps else None
 
         def sums(block: Block) -> tuple[float, np.ndarray]:
             values, gradients, hessians = self.terms(block, theta, 1 if kept is None else 2)

@@ -128,8 +128,9 @@ class Design:
         names = self.feature_names
         chunks = (chunk._replace(features=chunk.features[:, features]) for chunk in self._spool)
         affine = tuple(np.broadcast_to(part, self.num_features)[features] for part in self._affine)
+        units = Units._make(part[features] for part in self.units)
         design = self.with_rows(
-            chunks, intercept=self.intercept, center=self.centered, affine=affine
+            chunks, intercept=self.intercept, center=self.centered, affine=affine, units=units
         )
         design.feature_names = [rows.Position(i) if names is None else names[i] for i in features]
         return design

@@ -18,14 +18,17 @@ _FEW = 8  # So many weights may enter at the first stage.
 _RATIO, _MAX_STAGES, _STAGE_TOL = 4, 8, 1e-2
 
 
-def warm_start(objective: Objective, earlier: Sequence[tuple[Penalty, np.ndarray]]) -> np.ndarray:
+def is_steady(penalties: Sequence[Penalty]) -> bool:
+    """Whether the last three penalties fall at a steady rate."""
+    if len(penalties) < 3:
+        return False
+    a, b, c = (penalty.l1 + penalty.l2 for penalty in penalties[-3:])
+    return math.isclose(a * c, b * b, rel_tol=0.2)
+
+
+def warm_start(objective: Objective, optima: Sequence[np.ndarray], steady: bool) -> np.ndarray:
     """The last optimum of a path, moved on once more if the penalty falls at a steady rate."""
-    if len(earlier) < 2:
-        return earlier[-1][1]
-    (first, before), (second, last) = earlier[-2:]
-    a, b, c = (penalty.l1 + penalty.l2 for penalty in (first, second, objective.penalty))
-    is_steady = math.isclose(a * c, b * b, rel_tol=0.2)
-    return objective.extrapolated(before, last, 1.0) if is_steady else last
+    return objective.extrapolated(optima[-2], optima[-1], 1.0) if steady else optima[-1]
 
 
 def cold_start(

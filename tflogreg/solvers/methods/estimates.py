@@ -25,6 +25,7 @@ class Matrix:
     ) -> None:
         self._lower, self.ridge, self.damping, self._threads = lower, ridge, damping, threads
         self.diagonal = lower.diagonal() + ridge + damping
+        self._last_part: tuple[np.ndarray, Matrix] | None = None
 
     @cached_property
     def _cholesky(self) -> np.ndarray:
@@ -66,9 +67,13 @@ class Matrix:
 
     def restricted(self, kept: np.ndarray) -> Matrix:
         """The rows and columns with these increasing indices."""
+        # Successive steps often have the same active weights, and can then share the factor.
+        if self._last_part and np.array_equal(self._last_part[0], kept):
+            return self._last_part[1]
         lower = self._lower.T.take(kept, 0).take(kept, 1).T
         matrix = Matrix(lower, self.ridge[kept], self.damping[kept], self._threads)
         matrix.diagonal = self.diagonal[kept]
+        self._last_part = kept, matrix
         return matrix
 
     @cached_property

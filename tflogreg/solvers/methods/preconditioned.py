@@ -22,7 +22,6 @@ from tflogreg.solvers.objective import Objective, Point
 
 _NOISE = {np.dtype(np.float32): 1e-6, np.dtype(np.float64): 1e-12}  # In a value, relatively.
 _WHITENED_TOL = 1e-11  # Scores of features that nearly cancel are too noisy for less.
-_TOL_SLACK = 10  # A bound on the gap is looser than its estimate, so it may be this times `tol`.
 _FLAT_AT_KINKS = 0.2  # Newton's method on a hinge gains most from stopping at the right kink.
 _FAR = 10.0  # At zero a score loses about 1, so a start that loses this much may be worse.
 # After this many steps in which damping was this share of the curvature, it is holding them back.
@@ -89,7 +88,7 @@ class _Preconditioned(Descent):
     @property
     def _allowed(self) -> float:
         """The gap that the gradient must then show."""
-        return max(_TOL_SLACK * self.tol, verdict.GOOD_ENOUGH) * self._size
+        return verdict.allowed_gap(self.tol) * self._size
 
     def propose(self) -> Step:
         objective, point, estimate = self.objective, self.point, self._preconditioner.estimate

@@ -24,6 +24,12 @@ DISTRUST = 1e3
 _NO_GAP = 1e-24  # A relative decrease this small is the gradient's rounding.
 _FILTERS = 3  # After more, a matrix's own rounding errors could erase a hidden direction.
 _ORDINARY_CURVATURE = 0.01  # A low guess at the curvature of the ordinary rows, over the objective.
+_TOL_SLACK = 10  # A bound on the gap is looser than its estimate, so it may be this times `tol`.
+
+
+def allowed_gap(tol: float) -> float:
+    """The relative gap that the gradient must show, once the estimated one is under `tol`."""
+    return max(_TOL_SLACK * tol, GOOD_ENOUGH)
 
 
 def ridge_bound(objective: Objective, point: Point, estimate: Estimate | None = None) -> float:
