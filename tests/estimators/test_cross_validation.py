@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from scipy import sparse
 from sklearn import metrics
 from sklearn.datasets import load_wine
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, PredefinedSplit, cross_val_score
@@ -30,10 +31,14 @@ def test_cross_validation_equals_separate_fits(l1_ratio):
     np.testing.assert_allclose(search.coef_, single.fit(WINE, CULTIVAR).coef_, atol=1e-5)
 
 
-def test_the_default_l1_path_starts_empty_and_follows_the_units():
-    search = LogisticRegressionCV(4, l1_ratio=1, cv=2).fit(1e4 * WINE, CULTIVAR)
-    assert not search.coef_paths_[:, 0].any()
+@pytest.mark.parametrize("standardize", [None, False])
+def test_the_default_l1_path_starts_empty_and_follows_the_units(standardize):
+    search = LogisticRegressionCV(4, l1_ratio=1, cv=2, standardize=standardize)
+    first = search.fit(1e4 * WINE, CULTIVAR).penalties_[0]
     assert search.scores_.mean(0).max() > -0.1
+    for share, is_empty in [(1, True), (0.999, False)]:
+        single = LogisticRegression(share * first, standardize=standardize is None)
+        assert single.fit(1e4 * WINE, CULTIVAR).coef_.any() != is_empty
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
@@ -45,13 +50,15 @@ def test_a_rare_outcome_keeps_its_signal(l1_ratio):
     np.testing.assert_allclose(search.coef_[0], [0.7, -0.7], atol=0.2)
 
 
+@pytest.mark.parametrize("kind", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
-def test_the_range_frees_the_narrowest_column(l1_ratio):
+def test_the_range_frees_the_narrowest_column(l1_ratio, kind):
     random = np.random.default_rng(0)
     flag = random.random(500) < 0.5
     x = np.column_stack([random.normal(size=(500, 2)) * [2e4, 1e5], flag])
     y = flag ^ (random.random(500) < 0.12)
-    assert LogisticRegressionCV(l1_ratio=l1_ratio, cv=3).fit(x, y).score(x, y) > 0.85
+    search = LogisticRegressionCV(l1_ratio=l1_ratio, cv=3, standardize=False)
+    assert search.fit(kind(x), y).score(x, y) > 0.85
 
 
 def test_the_range_grows_while_the_best_is_at_an_end():

@@ -98,6 +98,24 @@ def test_a_stored_summary_and_an_unfitted_estimator_open(version):
     assert unfitted.fit(frame, [0, 1, 0, 1]).coef_names_ == ["dose"]
 
 
+@pytest.mark.parametrize(("version", "name"), CASES)
+def test_a_stored_estimator_keeps_its_penalty_for_later_fits(version, name):
+    stored = opened(version, name)
+    x = np.random.default_rng(0).normal(size=(40, 2)) / 100
+    y = x[:, 0] + np.cos(np.arange(40)) / 100 > 0
+    if isinstance(stored, estimators.LogisticRegressionCV):
+        assert stored.path_["strength"].tolist() == stored.penalties_.tolist()
+        again = clone(stored).set_params(formula=None, cv=2).fit(x, y)
+        assert again.penalties_.tolist() == stored.penalties_.tolist()
+        expected = estimators.LogisticRegression(again.l1_, again.l2_, standardize=False)
+    elif getattr(stored, "l2", 0):
+        again = clone(stored).set_params(formula=None, class_weight=None).fit(x, y)
+        expected = clone(again).set_params(standardize=False)
+    else:
+        return
+    np.testing.assert_allclose(again.coef_, expected.fit(x, y).coef_, rtol=1e-5)
+
+
 def classes_named_by(pickled):
     named = []
 

@@ -6,38 +6,47 @@ import pytest
 from tflogreg.solvers import path
 
 
-def search(losses_at, strengths, **options):
-    """The strengths that were fitted, in order, and the best."""
-    fitted = []
+def steps_at(losses_at, strengths):
+    return (path.Step(strength, [], losses_at(strength)) for strength in strengths)
 
-    def walk(strengths, neighbour):
-        for strength in strengths:
-            fitted.append(strength)
-            yield path.Step(strength, [], losses_at(strength))
 
-    steps, best = path.search(walk, strengths, **options)
-    assert [step.strength for step in steps] == sorted(fitted, reverse=True)
-    return fitted, steps[best].strength
+def searched(losses_at, strengths, reserve=(), **options):
+    """The strengths that `search_folds` had fitted."""
+    remaining, fitted = steps_at(losses_at, [*strengths, *reserve]), []
+
+    def advance(count):
+        fitted.extend(next(remaining) for _ in range(count))
+        return fitted[-count:]
+
+    assert path.search_folds(advance, strengths, reserve, **options) == fitted
+    return [step.strength for step in fitted]
 
 
 def valley(strength):
     return [1 + math.log10(strength) ** 2]
 
 
-@pytest.mark.parametrize("strengths", [[1e4, 1e3], [1e-2, 1e-3], [100.0]])
+@pytest.mark.parametrize("strengths", [[1e4, 1e3], [1e3]])
 def test_a_path_is_extended_until_it_passes_the_best_strength(strengths):
-    fitted, best = search(valley, strengths, extend=True)
-    np.testing.assert_allclose([fitted[-2], best], 1)
-    assert search(valley, strengths)[0] == strengths
+    assert searched(valley, strengths, [100, 10, 1, 0.1, 0.01]) == [*strengths, 100, 10, 1, 0.1]
 
 
 def test_stopping_early_fits_only_two_strengths_past_the_best():
     strengths = [1000, 10, 1, 0.1, 0.01, 0.001]
-    assert search(valley, strengths, stop_early=True) == (strengths[:5], 1)
+    assert searched(valley, strengths, stop_early=True) == strengths[:5]
+    assert searched(valley, strengths) == strengths
+    steps, best = path.search(steps_at(valley, strengths))
+    assert (len(steps), best) == (5, 2)
+
+
+@pytest.mark.parametrize(("rise", "error"), [(0.005, 0), (0.05, 0.1)])
+def test_a_rise_that_is_slight_or_within_the_error_is_no_turn(rise, error):
+    means = dict(zip(0.1 ** np.arange(7), [1, *[1 + rise] * 4, 0.5, 0.6], strict=True))
+    fitted = searched(lambda s: [means[s] - error, means[s] + error], list(means), stop_early=True)
+    assert fitted == list(means)
 
 
 def test_undefined_folds_are_left_out_and_ties_go_to_the_stronger_penalty():
-    losses = {3: [0.5, math.nan], 2: [0.1 + 0.2, math.nan], 1: [0.3, math.nan]}
-    assert search(losses.get, [3, 2, 1])[1] == 2
+    assert path.Curve.of([[0.5, math.nan], [0.1 + 0.2, math.nan], [0.3, math.nan]]).best == 1
     with pytest.raises(path.UndefinedLoss):
-        search(lambda strength: [math.nan], [3, 2, 1])
+        path.Curve.of([[math.nan]] * 3)

@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tflogreg import families, solvers
-from tflogreg.estimators import fitting, predicting, scoring, state
+from tflogreg.estimators import factors, fitting, predicting, scoring, state
 from tflogreg.families import arguments
 from tflogreg.tables import held_out, inputs, training
 from tflogreg.tables.columns import check_complete
@@ -23,12 +23,15 @@ from tflogreg.tables.data import TrainingData
 if TYPE_CHECKING:
     import keras
 
+DEFAULT_L2 = 1e-4
+
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
     """A family with its coefficients, which a subclass finds in `_fit`."""
 
     dtype: Any
     formula: str | None
+    _factors: solvers.Factors | None = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. A weight of 3 equals three copies of a row.
@@ -89,15 +92,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 "A Keras model has no input for an offset, so its predictions would differ from "
                 "this fit's. Fit without `offset`, or use the estimator's own `predict`."
             )
-        from tflogreg import models
+        from tflogreg import layers, models
 
-        model = models.linear_classifier(
-            self.coef_.shape[1],
-            self.family_,
-            l1=self._penalty.l1,
-            l2=self._penalty.l2,
-            dtype=self.coef_.dtype.name,
-        )
+        penalty: dict[str, Any] = {"l1": self._penalty.l1, "l2": self._penalty.l2}
+        if self._factors is not None:
+            penalty = {"regularizer": layers.ScaledL1L2(**penalty, **vars(self._factors))}
+        shape, dtype = self.coef_.shape[1], self.coef_.dtype.name
+        model = models.linear_classifier(shape, self.family_, dtype=dtype, **penalty)
         models.head_of(model).set_weights([self.coef_.T, self.intercept_])
         return model
 
@@ -219,6 +220,8 @@ class Iterative(LinearClassifier):
 
     tol: float | None
     max_iter: int | None
+    standardize: bool | None
+    penalty_factor: Any = None
 
     @property
     def penalty(self) -> str | None:
@@ -227,17 +230,37 @@ class Iterative(LinearClassifier):
         return "l1" if l1 else "l2" if l2 else None
 
     def _penalty_weights(self) -> tuple[Any, Any]:
+        """`l1` and `l2`. The default L2 penalty is for a fit that has no other."""
+        if self.l2 is None:
+            return self.l1, 0.0 if self.l1 else DEFAULT_L2
         return self.l1, self.l2
+
+    def _read_penalty(self, data: TrainingData) -> tuple[solvers.Penalty, factors.FactorRule]:
+        """The one penalty of the user's options, or an error if they are invalid."""
+        is_default = not arguments.penalty("l1", self.l1) and self.l2 is None
+        l1, l2 = self._penalty_weights()
+        penalty = solvers.Penalty(float(l1), arguments.penalty("l2", l2))
+        rule = factors.FactorRule.of(data, self.standardize, self.penalty_factor, is_default)
+        if rule.frees_all or not penalty.on_kernel:
+            return solvers.Penalty(), factors.FactorRule(False, None)
+        return penalty, rule
 
     def _solve(
         self,
         data: TrainingData,
         family: families.Family,
         penalty: solvers.Penalty,
-        start: solvers.Fit | None = None,
+        rule: factors.FactorRule,
     ) -> solvers.Fit:
-        limits = {"tol": self.tol, "max_iter": self.max_iter}
-        (fit,) = fitting.fit_path(data, family, [penalty], self._dtype(), start, **limits)
+        data = factors.without_duplicates(data) if rule.standardize else data
+        problem = fitting.Problem(data, family, rule, self._dtype(), penalty.on_kernel)
+        return self._solve_problem(problem, penalty)
+
+    def _solve_problem(
+        self, problem: fitting.Problem, penalty: solvers.Penalty, start: solvers.Fit | None = None
+    ) -> solvers.Fit:
+        (fit,) = problem.fits([penalty], start, tol=self.tol, max_iter=self.max_iter)
+        self._factors = problem.factors
         return fit
 
     def _keep_fit(
@@ -270,8 +293,3 @@ class Probabilistic(LinearClassifier):
         """The logarithms of the probabilities, which stay exact where those round to 0 or 1."""
         rows = self._inputs(X, offset)
         return rows.aligned(self._map_scores(self.family_.log_probabilities, rows))
-
-
-def checked_penalty(l1: Any, l2: Any) -> solvers.Penalty:
-    """The penalty for the user's `l1` and `l2`, or an error if either is invalid."""
-    return solvers.Penalty(arguments.penalty("l1", l1), arguments.penalty("l2", l2))

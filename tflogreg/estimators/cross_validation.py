@@ -1,31 +1,30 @@
 """Logistic regression whose penalty is chosen by cross-validation."""
 
-import dataclasses
-import functools
 import numbers
 import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from sklearn.model_selection import KFold, PredefinedSplit, check_cv
-from sklearn.utils.sparsefuncs import mean_variance_axis
+from sklearn.utils.validation import check_is_fitted
 
 from tflogreg import families, solvers
-from tflogreg.estimators import fitting, scoring
+from tflogreg.estimators import factors, folds, plotting, scoring
 from tflogreg.estimators.base import ConvergenceWarning
+from tflogreg.estimators.fitting import Problem
 from tflogreg.estimators.logistic import Logistic
+from tflogreg.estimators.strengths import Strengths, default_strengths
 from tflogreg.families import arguments
 from tflogreg.solvers import path
 from tflogreg.tables.data import TrainingData
 from tflogreg.tables.inputs import Inputs
 from tflogreg.validation import check_finite
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _FOLD_TOL = 1e-6  # Fitting a fold more exactly than this doesn't change its held-out score.
-_NEGLIGIBLE = 1e-4  # A penalty of this size on a standardised feature hardly shrinks it.
-_BLOCK_ENTRIES = 2**20
 
 
 class LogisticRegressionCV(Logistic):
@@ -36,17 +35,22 @@ class LogisticRegressionCV(Logistic):
     penalty. The arguments not listed here are those of `LogisticRegression`.
 
     Args:
-        penalties: The strengths, or how many to spread over a range that suits the features. That
-            range is extended for as long as the best strength is at one of its ends.
-        l1_ratio: 0 for L2, 1 for L1, and a number between them for the elastic net.
+        penalties: A list of strengths, or how many to spread from an empty model to a free one.
+            The default path is fine, and stops once the held-out loss has clearly turned. Unless
+            they are listed, they apply to the standardised columns.
+        l1_ratio: 0 for L2, 1 for L1, and a number between them for the elastic net. Each number
+            of a list gets a path of its own.
         cv: A number of stratified folds, a scikit-learn splitter, or (train, test) index pairs.
         scoring: A scikit-learn scorer or its name. By default folds are scored by log loss.
+        selection: `"min"` takes the best mean score, and `"1se"` the strongest penalty that comes
+            within one standard error of it.
 
     Attributes:
-        penalties_: The strengths, strongest first.
+        penalties_: The strengths that were tried, strongest first, one `l1_ratio` after another.
         scores_: The held-out scores, of shape (folds, penalties).
         coef_paths_: Each fold's coefficients, of shape (folds, penalties, *coef_.shape).
         intercept_paths_: Each fold's intercepts, likewise.
+        l1_ratio_: The chosen `l1_ratio`.
         l1_: The chosen L1 penalty.
         l2_: The chosen L2 penalty.
 
@@ -60,11 +64,14 @@ class LogisticRegressionCV(Logistic):
 
     def __init__(
         self,
-        penalties: Any = 10,
+        penalties: Any = None,
         *,
-        l1_ratio: float = 0.0,
+        l1_ratio: Any = 0.0,
         cv: Any = 5,
         scoring: Any = None,
+        selection: str = "min",
+        standardize: bool | None = None,
+        penalty_factor: Any = None,
         link: str | families.Link = "logit",
         multiclass: str = "multinomial",
         fit_intercept: bool = True,
@@ -78,6 +85,9 @@ class LogisticRegressionCV(Logistic):
         self.l1_ratio = l1_ratio
         self.cv = cv
         self.scoring = scoring
+        self.selection = selection
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
         self.link = link
         self.multiclass = multiclass
         self.fit_intercept = fit_intercept
@@ -132,125 +142,148 @@ class LogisticRegressionCV(Logistic):
         fit = solvers.Fit(self.coef_.T, self.intercept_, self.solution_)
         return float(scoring.score_fits(self, self.family_, [fit], rows, labels, weights)[0])
 
+    @property
+    def path_(self) -> pd.DataFrame:
+        """A row for each of `penalties_`: its `strength`, `mean_score`, `std_err` and `nonzero`.
+
+        The last counts the features that a fit to all the rows uses. With several ratios, there is
+        a column `l1_ratio` too.
+        """
+        check_is_fitted(self)
+        means, errors = path.Curve.of(-self.scores_.T)
+        columns = {"strength": self.penalties_, "mean_score": -means, "std_err": errors}
+        table = pd.DataFrame(columns | {"nonzero": self._nonzero})
+        return table.assign(l1_ratio=self._l1_ratios) if np.ndim(self.l1_ratio) else table
+
+    # Without the quotes, `inspect.signature` would look up `Axes`, which isn't imported here.
+    def plot_path(self, ax: "Axes | None" = None) -> "Axes":  # noqa: UP037
+        """Draws the held-out loss with its standard errors, and marks "min" and "1se".
+
+        It returns `ax`, or the axes of a new Matplotlib figure.
+        """
+        return plotting.plot_path(self.path_, self._choices(), self.scoring, ax)
+
     def _penalty_weights(self) -> tuple[Any, Any]:
-        return self.l1_ratio, self.l1_ratio != 1
+        ratio = np.max(getattr(self, "l1_ratio_", self.l1_ratio))
+        return ratio, ratio != 1
 
     def _fit(self, data: TrainingData) -> None:
-        if not (isinstance(self.l1_ratio, numbers.Real) and 0 <= self.l1_ratio <= 1):
-            raise ValueError(f"`l1_ratio` must be from 0 to 1. Received: {self.l1_ratio!r}")
+        ratios, is_listed = self._checked_ratios(), np.ndim(self.penalties) == 1
+        arguments.choice("selection", self.selection, ("min", "1se"))
         if isinstance(self.scoring, list | tuple | set | dict):
             raise ValueError(f"`scoring` must be one scorer. Received: {self.scoring!r}")
+        data, family = factors.without_duplicates(data), self._family(data)
         check_finite(data.x, data.names)
-        family, splits = self._family(data), self._splits(data)
-        is_listed = np.ndim(self.penalties) == 1 and len(self.penalties) > 0
-        if is_listed:
-            strengths = sorted(arguments.penalty("penalties", s) for s in self.penalties)[::-1]
-        else:
-            strengths = self._range(data, arguments.whole_number("penalties", self.penalties, 1))
-        walk = functools.partial(self._fit_folds, data, family, splits)
+        rule = factors.FactorRule.of(data, self.standardize, self.penalty_factor, not is_listed)
+        if rule.frees_all:
+            raise ValueError(
+                "`penalty_factor` must leave a column to penalise. For no penalty, use "
+                "`LogisticRegression(l2=0)`. Received: a factor of 0 for every column"
+            )
+        split = self._folds(data, family, rule)
+        whole = split.pose(data)
         try:
-            steps, best = path.search(walk, strengths, extend=not is_listed)
+            paths = {ratio: self._search(split, whole, ratio) for ratio in ratios}
+            self._keep_paths(paths)
+            chosen = self._choices()[self.selection]
         except path.UndefinedLoss as error:
             raise ValueError(
                 f"{error} Use a `cv` whose folds suit `scoring`, such as stratified ones. "
                 f"Received: cv={self.cv!r}, scoring={self.scoring!r}"
             ) from None
-        self.penalties_ = np.array([step.strength for step in steps])
-        self.scores_ = -np.column_stack([step.losses for step in steps])
-        folds = list(zip(*(step.fits for step in steps), strict=True))
-        self.coef_paths_ = np.array([[fit.kernel.T for fit in fold] for fold in folds])
-        self.intercept_paths_ = np.array([[fit.bias for fit in fold] for fold in folds])
-        _warn_of_failures(folds)
-        penalty = self._penalty_at(steps[best].strength)
+        steps = [step for own in paths.values() for step in own]
+        _warn_of_failures([step.fits for step in steps])
+        self.l1_ratio_ = float(self._l1_ratios[chosen])
+        penalty = _penalty(steps[chosen].strength, self.l1_ratio_)
         self.l1_, self.l2_ = penalty.l1, penalty.l2
         # Start from a fold that had every class. A missing class gets a huge intercept, so that is
         # the fold with the smallest intercepts.
-        start = folds[np.abs(self.intercept_paths_[:, best]).max(1).argmin()][best]
-        self._keep_fit(family, penalty, self._solve(data, family, penalty, start))
+        start = steps[chosen].fits[int(np.abs(self.intercept_paths_[:, chosen]).max(1).argmin())]
+        fit = self._solve_problem(whole, penalty, start)
+        counts = [_counts(whole, own, ratio, split.limits) for ratio, own in paths.items()]
+        self._nonzero = np.concatenate(counts)
+        self._nonzero[chosen] = _count(fit)
+        self._keep_fit(family, penalty, fit)
 
-    def _penalty_at(self, strength: float) -> solvers.Penalty:
-        return solvers.Penalty(strength * self.l1_ratio, strength * (1 - self.l1_ratio))
-
-    def _splits(self, data: TrainingData) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The positions in `data` of each fold's training rows and test rows."""
-        cv, y, num_rows = self.cv, data.labels, len(data.labels)
-        is_number = cv is None or isinstance(cv, numbers.Integral)
-        if data.trials is not None and is_number:
-            # Rows of counts have no class to stratify by, and are often sorted by dose or age.
-            cv = KFold(5 if cv is None else cv, shuffle=True, random_state=0)
-        elif data.trials is None and y.ndim == 1 and not is_number:
-            y = data.classes[y]
-        splits = check_cv(cv, y, classifier=True).split(data.x, y, data.groups)
-        is_by_position = isinstance(cv, PredefinedSplit) or not (is_number or hasattr(cv, "split"))
-        if data.rows is None or not is_by_position:
-            return [(np.arange(num_rows)[a], np.arange(num_rows)[b]) for a, b in splits]
-        # The user's indices count the rows of `X` that were left out, too.
-        positions = np.full(data.num_given, -1)
-        positions[data.rows] = np.arange(num_rows)
-        kept = ((positions[train], positions[test]) for train, test in splits)
-        return [(train[train >= 0], test[test >= 0]) for train, test in kept]
-
-    def _range(self, data: TrainingData, count: int) -> list[float]:
-        """The default strengths, from strongest to weakest.
-
-        The first shrinks even the feature with the largest spread to nearly 0, and the last hardly
-        shrinks the feature with the smallest.
-        """
-        spreads = _spreads(data.x, data.sample_weight)
-        widest, narrowest, ratio = spreads.max(), spreads.min(), self.l1_ratio
-        # A coefficient is inversely proportional to its feature's spread.
-        l1_weakest = _NEGLIGIBLE * narrowest / ratio if ratio else np.inf
-        l2_weakest = _NEGLIGIBLE * narrowest**2 / (1 - ratio) if ratio < 1 else np.inf
-        strongest = 0.5 * widest / max(ratio, 0.05) if ratio else widest**2
-        weakest = min(l1_weakest, l2_weakest, _NEGLIGIBLE * strongest * 2)
-        return np.geomspace(strongest, weakest, count).tolist()
-
-    def _fit_folds(
-        self,
-        data: TrainingData,
-        family: families.Family,
-        splits: list[tuple[np.ndarray, np.ndarray]],
-        strengths: Sequence[float],
-        neighbour: path.Step | None,
-    ) -> list[path.Step]:
-        """Each fold's fits at these strengths. Their losses are their negated scores."""
-        starts = neighbour.fits if neighbour else [None] * len(splits)
-        penalties, dtype = [self._penalty_at(strength) for strength in strengths], self._dtype()
-        limits = {"tol": self.tol or _FOLD_TOL, "max_iter": self.max_iter}
-        folds, scores = [], []
-        for (train, test), start in zip(splits, starts, strict=True):
-            # Test rows get weight 0. The solver copies the rows of positive weight anyway, so
-            # selecting them here would make a second copy.
-            weights = data.sample_weight * np.bincount(train, minlength=len(data.labels))
-            fold = dataclasses.replace(data, sample_weight=weights)
-            folds.append(list(fitting.fit_path(fold, family, penalties, dtype, start, **limits)))
-            held_out = data.take(test[data.sample_weight[test] > 0]).ungrouped()
-            rows, labels = Inputs(held_out.x, held_out.offset), held_out.labels
-            scores.append(
-                scoring.score_fits(self, family, folds[-1], rows, labels, held_out.sample_weight)
+    def _checked_ratios(self) -> list[float]:
+        ratios = list(self.l1_ratio) if np.ndim(self.l1_ratio) == 1 else [self.l1_ratio]
+        if not (ratios and all(isinstance(r, numbers.Real) and 0 <= float(r) <= 1 for r in ratios)):
+            raise ValueError(
+                "`l1_ratio` must be from 0 to 1, or a list of such numbers. "
+                f"Received: {self.l1_ratio!r}"
             )
-        losses = -np.array(scores, np.float64).reshape(len(splits), len(strengths))
-        return [
-            path.Step(strength, [fits[i] for fits in folds], losses[:, i].tolist())
-            for i, strength in enumerate(strengths)
-        ]
+        # Ties go to the earlier step, which is then that of the sparser model.
+        return sorted(set(map(float, ratios)), reverse=True)
+
+    def _folds(
+        self, data: TrainingData, family: families.Family, rule: factors.FactorRule
+    ) -> folds.Folds:
+        def score(fits: Sequence[solvers.Fit], test: TrainingData) -> list[float]:
+            rows = Inputs(test.x, test.offset)
+            return scoring.score_fits(self, family, fits, rows, test.labels, test.sample_weight)
+
+        splits, dtype = folds.split(self.cv, data), self._dtype()
+        if len(splits) < (2 if self.selection == "1se" else 1):
+            raise ValueError(
+                '`cv` must give a fold, and two for the standard error of selection="1se". '
+                f"Received: {len(splits)} folds"
+            )
+        limits = {"tol": self.tol or _FOLD_TOL, "max_iter": self.max_iter}
+        return folds.Folds(
+            data, splits, lambda rows: Problem(rows, family, rule, dtype), score, limits
+        )
+
+    def _search(self, split: folds.Folds, whole: Problem, ratio: float) -> list[path.Step]:
+        given, stop_early = self.penalties, self.penalties is None
+        if np.ndim(given) == 1 and len(given):
+            strengths = Strengths(
+                sorted(arguments.penalty("penalties", s) for s in given)[::-1], []
+            )
+        else:
+            count = None if stop_early else arguments.whole_number("penalties", given, 1)
+            strengths = default_strengths(whole, ratio, count)
+        every = strengths.planned + strengths.reserve
+        advance = split.walker(every, [_penalty(s, ratio) for s in every], stop_early)
+        return path.search_folds(advance, *strengths, stop_early=stop_early)
+
+    def _keep_paths(self, paths: dict[float, list[path.Step]]) -> None:
+        steps = [step for own in paths.values() for step in own]
+        self._l1_ratios = np.array([ratio for ratio, own in paths.items() for _ in own])
+        self.penalties_ = np.array([step.strength for step in steps])
+        self.scores_ = -np.column_stack([step.losses for step in steps])
+        by_fold = list(zip(*(step.fits for step in steps), strict=True))
+        self.coef_paths_ = np.array([[fit.kernel.T for fit in fold] for fold in by_fold])
+        self.intercept_paths_ = np.array([[fit.bias for fit in fold] for fold in by_fold])
+
+    def _choices(self) -> dict[str, int]:
+        """The position in `penalties_` of each `selection`. Both have the best `l1_ratio`."""
+        curve = path.Curve.of(-self.scores_.T)
+        own = np.flatnonzero(self._l1_ratios == self._l1_ratios[curve.best])
+        within = path.Curve(curve.means[own], curve.errors[own]).within_one_error
+        return {"min": curve.best, "1se": int(own[within])}
 
 
-def _spreads(x: Any, weights: np.ndarray) -> np.ndarray:
-    """The standard deviations of the features that vary."""
-    if sparse.issparse(x):
-        means, variances = mean_variance_axis(x.astype(np.float64), 0, weights)
-    else:
-        shares, size = weights / weights.sum(), max(_BLOCK_ENTRIES // max(x.shape[1], 1), 1)
-        blocks = [slice(start, start + size) for start in range(0, len(x), size)]
-        means = sum(shares[block] @ x[block] for block in blocks)
-        variances = sum(shares[block] @ np.square(x[block] - means) for block in blocks)
-    varies = variances > 1e-22 * means**2  # Below this, a variance is the mean's rounding error.
-    return np.sqrt(variances[varies]) if varies.any() else np.ones(1)
+def _penalty(strength: float, l1_ratio: float) -> solvers.Penalty:
+    return solvers.Penalty(strength * l1_ratio, strength * (1 - l1_ratio))
 
 
-def _warn_of_failures(folds: Sequence[Sequence[solvers.Fit]]) -> None:
-    failures = [fit.solution for fold in folds for fit in fold if not fit.solution.converged]
+def _count(fit: solvers.Fit) -> int:
+    return int(np.count_nonzero(fit.kernel.any(1)))
+
+
+def _counts(
+    whole: Problem, steps: list[path.Step], l1_ratio: float, limits: dict[str, Any]
+) -> list[int]:
+    """The number of features that a fit to all the rows uses at each step."""
+    if not l1_ratio:  # L2 leaves out only the constant features, so this takes no fits.
+        used = np.any([fit.kernel.any(1) for fit in steps[-1].fits], 0)
+        return [int(used.sum())] * len(steps)
+    penalties = [_penalty(step.strength, l1_ratio) for step in steps]
+    return [_count(fit) for fit in whole.fits(penalties, **limits)]
+
+
+def _warn_of_failures(steps: Sequence[Sequence[solvers.Fit]]) -> None:
+    failures = [fit.solution for fits in steps for fit in fits if not fit.solution.converged]
     if failures:
         warnings.warn(
             f"{len(failures)} of the folds' fits didn't converge. The first: {failures[0].message}",

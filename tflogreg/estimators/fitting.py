@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflogreg import families, solvers
+from tflogreg.estimators.factors import FactorRule
 from tflogreg.tables.data import TrainingData
 
 # This is the intercept of a score whose rows are all positive or all negative. A logit of -40 gives
@@ -31,65 +32,84 @@ def design(data: TrainingData, dtype: str | None) -> solvers.Design:
     )
 
 
-def fit_path(
-    data: TrainingData,
-    family: families.Family,
-    penalties: Sequence[solvers.Penalty],
-    dtype: str | None,
-    start: solvers.Fit | None = None,
-    **limits: Any,
-) -> Iterator[solvers.Fit]:
-    """A fit for each penalty. A class or label that no row has is predicted absent."""
-    data, num_features = data.ungrouped(), data.x.shape[1]
-    is_penalized = all(penalty.l1 or penalty.l2 for penalty in penalties)
-    present: Any
+class Problem:
+    """Rows to fit under any strengths. A class or label that no row has is predicted absent.
+
+    Attributes:
+        data: The rows, each with one outcome.
+        design: The same for the solver, or `None` if they all have the same outcome.
+        family: That of the scores that have both positive and negative rows.
+        factors: How the penalty differs between the features.
+    """
+
+    def __init__(
+        self,
+        data: TrainingData,
+        family: families.Family,
+        rule: FactorRule,
+        dtype: str | None,
+        is_penalized: bool = True,
+    ) -> None:
+        self.data, self.family = data.ungrouped(), family
+        self._dtype = dtype or data.default_dtype
+        self._constants: np.ndarray | None = None
+        self._is_fitted = np.ones(family.num_scores, bool)
+        present = _present(self.data, family)
+        if not present.all() and (is_penalized or not family.multilabel):
+            self._leave_out_absent(present)
+        self.design = design(self.data, dtype) if self._is_fitted.any() else None
+        self.factors = None if self.design is None else rule.factors(self.data, self.design)
+
+    def _leave_out_absent(self, present: np.ndarray) -> None:
+        data, family, count = self.data, self.family, int(present.sum())
+        is_multilabel = family.multilabel
+        labels = data.labels[data.sample_weight > 0] if is_multilabel else np.flatnonzero(present)
+        # At scores of 0, a row's gradient is negative for the scores in which it is a positive.
+        gradients = family.gradient(labels, np.zeros((len(labels), family.num_scores)))
+        has_positive, has_negative = (gradients < 0).any(0), (gradients > 0).any(0)
+        self._is_fitted = has_positive & has_negative
+        self._constants = _EXTREME_INTERCEPT * (1.0 * has_positive - has_negative)
+        if not self._is_fitted.any():
+            return
+        reduced: Any = family
+        if is_multilabel:
+            self.family = dataclasses.replace(reduced, num_labels=count)
+            self.data = dataclasses.replace(data, labels=data.labels[:, present])
+        else:
+            self.family = dataclasses.replace(reduced, num_classes=count)
+            labels = np.maximum(np.cumsum(present) - 1, 0)[data.labels]
+            by_class = data.class_weight
+            by_class = by_class[present] if isinstance(by_class, np.ndarray) else by_class
+            self.data = dataclasses.replace(data, labels=labels, class_weight=by_class)
+
+    def fits(
+        self, penalties: Sequence[solvers.Penalty], start: solvers.Fit | None = None, **limits: Any
+    ) -> Iterator[solvers.Fit]:
+        """A fit for each penalty, made as it is asked for."""
+        num_features = self.data.x.shape[1]
+        if self.design is None:
+            solution = solvers.Solution(True, 0.0, 0, "Every row has the same outcome.")
+            kernel, bias = np.zeros((num_features, 0), self._dtype), np.zeros(0, self._dtype)
+            fits: Any = [solvers.Fit(kernel, bias, solution)] * len(penalties)
+        else:
+            start = start if num_features and self._constants is None else None
+            options = {"factors": self.factors, "start": start, **limits}
+            fits = solvers.fit_path(self.design, self.family, penalties, **options)
+        for fit in fits:
+            yield self._completed(fit if num_features else fit._replace(kernel=fit.kernel[:0]))
+
+    def _completed(self, fit: solvers.Fit) -> solvers.Fit:
+        if self._constants is None:
+            return fit
+        kernel = np.zeros((len(fit.kernel), len(self._constants)), fit.kernel.dtype)
+        bias = self._constants.astype(fit.bias.dtype)
+        kernel[:, self._is_fitted], bias[self._is_fitted] = fit.kernel, fit.bias
+        return solvers.Fit(kernel, bias, fit.solution)
+
+
+def _present(data: TrainingData, family: families.Family) -> Any:
+    """Whether each class has rows, or each label has both positive and negative rows."""
     if family.multilabel:
         counted = data.labels[data.sample_weight > 0]
-        present = counted.any(0) & ~counted.all(0)
-    else:
-        present = np.bincount(data.labels, data.sample_weight, family.num_classes) > 0
-    if not present.all() and (is_penalized or not family.multilabel):
-        yield from _fit_present(data, family, present, penalties, dtype, limits)
-        return
-    start = start if num_features else None
-    for fit in solvers.fit_path(design(data, dtype), family, penalties, start=start, **limits):
-        yield fit if num_features else fit._replace(kernel=fit.kernel[:0])
-
-
-def _fit_present(
-    data: TrainingData,
-    family: Any,
-    present: np.ndarray,
-    penalties: Sequence[solvers.Penalty],
-    dtype: str | None,
-    limits: dict[str, Any],
-) -> Iterator[solvers.Fit]:
-    """Fits the scores that have both positive and negative rows, and makes the others constant."""
-    # At scores of 0, a row's gradient is negative for the scores in which it is a positive example.
-    labels = data.labels[data.sample_weight > 0] if family.multilabel else np.flatnonzero(present)
-    gradients = family.gradient(labels, np.zeros((len(labels), family.num_scores)))
-    has_positive, has_negative = (gradients < 0).any(0), (gradients > 0).any(0)
-    is_fitted = has_positive & has_negative
-    constants = _EXTREME_INTERCEPT * (1.0 * has_positive - has_negative)
-    if is_fitted.any():
-        count = int(present.sum())
-        if family.multilabel:
-            family = dataclasses.replace(family, num_labels=count)
-            data = dataclasses.replace(data, labels=data.labels[:, present])
-        else:
-            family = dataclasses.replace(family, num_classes=count)
-            positions = np.maximum(np.cumsum(present) - 1, 0)
-            factors = data.class_weight
-            factors = factors[present] if isinstance(factors, np.ndarray) else factors
-            data = dataclasses.replace(data, labels=positions[data.labels], class_weight=factors)
-        fits: Any = fit_path(data, family, penalties, dtype, **limits)
-    else:
-        kind = dtype or data.default_dtype
-        solution = solvers.Solution(True, 0.0, 0, "Every row has the same outcome.")
-        nothing = solvers.Fit(np.zeros((data.x.shape[1], 0), kind), np.zeros(0, kind), solution)
-        fits = [nothing] * len(penalties)
-    for fit in fits:
-        kernel = np.zeros((data.x.shape[1], len(constants)), fit.kernel.dtype)
-        bias = constants.astype(fit.bias.dtype)
-        kernel[:, is_fitted], bias[is_fitted] = fit.kernel, fit.bias
-        yield solvers.Fit(kernel, bias, fit.solution)
+        return counted.any(0) & ~counted.all(0)
+    return np.bincount(data.labels, data.sample_weight, family.num_classes) > 0

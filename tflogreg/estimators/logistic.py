@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tflogreg import families, solvers
 from tflogreg.estimators import statistics
-from tflogreg.estimators.base import Iterative, Probabilistic, checked_penalty
+from tflogreg.estimators.base import Iterative, Probabilistic
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.evidence import Evidence
 from tflogreg.inference.significance import check_confidence
@@ -56,11 +56,17 @@ class LogisticRegression(Logistic):
 
     Args:
         l1: The weight of the L1 penalty.
-        l2: The weight of the L2 penalty. Standard errors need 0 for both.
+        l2: The weight of the L2 penalty. Standard errors need 0 for both. By default it is 0 with
+            an L1 penalty, and otherwise 1e-4 on the coefficients of the standardised columns.
         link: `"logit"`, `"probit"`, `"cloglog"`, or a link of your own, where scores are binary.
         multiclass: `"multinomial"`, `"ovr"` (one-vs-rest) or `"ovo"` (one-vs-one).
         fit_intercept: Whether there is an intercept.
         class_weight: `None`, `"balanced"`, or a dictionary from classes to weights.
+        standardize: Whether to penalise the coefficients of the standardised columns. By default
+            only the default penalty does, and not on a sparse matrix. Columns of 0 and 1 are never
+            scaled, and `coef_` is always in the columns' own units.
+        penalty_factor: What each column's penalty is multiplied by, as a list or as a dictionary
+            from names or positions. 0 leaves a column unpenalised.
         formula: A formula over the columns of a data frame, such as `"admit ~ gre + C(rank)"`.
             It is run as Python code. Rows with a missing value in a used column are left out.
         firth: Whether to use Firth's penalty, which keeps the estimates finite under separation.
@@ -78,12 +84,14 @@ class LogisticRegression(Logistic):
     def __init__(
         self,
         l1: float = 0.0,
-        l2: float = 1e-4,
+        l2: float | None = None,
         link: str | families.Link = "logit",
         multiclass: str = "multinomial",
         fit_intercept: bool = True,
         class_weight: Any = None,
         *,
+        standardize: bool | None = None,
+        penalty_factor: Any = None,
         formula: str | None = None,
         firth: bool = False,
         tol: float | None = None,
@@ -96,6 +104,8 @@ class LogisticRegression(Logistic):
         self.multiclass = multiclass
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
         self.formula = formula
         self.firth = firth
         self.tol = tol
@@ -202,13 +212,15 @@ class LogisticRegression(Logistic):
         return statistics.intervals(found, covariance, self._finite_inputs(X, offset), quantile)
 
     def _fit(self, data: TrainingData) -> None:
-        family, penalty = self._family(data), checked_penalty(self.l1, self.l2)
+        family, (penalty, rule) = self._family(data), self._read_penalty(data)
         if self.firth:
             self._check_firth(data, penalty)
             dtype = self._dtype() or data.default_dtype
             fit, found = statistics.fit_firth(data, self._names(), self.max_iter, dtype)
+            self._factors = None
         else:
-            fit, found = _with_firth_advice(self._solve(data, family, penalty), family), None
+            fit, found = self._solve(data, family, penalty, rule), None
+            fit = fit if penalty.on_kernel else _with_firth_advice(fit, family)
         self._keep_fit(family, penalty, fit)
         self._evidence: Evidence | str = (
             self._why_no_summary()

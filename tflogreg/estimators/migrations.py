@@ -10,6 +10,8 @@ import types
 from collections import namedtuple
 from typing import Any
 
+import numpy as np
+
 from tflogreg import families
 
 type State = dict[str, Any]
@@ -66,6 +68,7 @@ def _from_release_0_1(state: State) -> None:
 
 def _from_release_0_2(state: State) -> None:
     """It stored records as objects, which become dictionaries."""
+    _keep_penalties(state)
     if "coef_" not in state:
         return
     state["_penalty"] = _fields(state["_penalty"])
@@ -80,6 +83,24 @@ def _from_release_0_2(state: State) -> None:
         evidence["information"] = _fields(evidence["information"])
         if evidence.get("profiles"):
             evidence["profiles"] = [_fields(profile) for profile in evidence["profiles"]]
+
+
+def _keep_penalties(state: State) -> None:
+    """Release 0.2 never standardised, and its cross-validation spread its strengths otherwise."""
+    if "l2" in state or "penalties" in state:
+        state |= {"standardize": None, "penalty_factor": None}
+    if "penalties" not in state:
+        return
+    state["selection"] = "min"
+    if np.ndim(state["penalties"]) == 0:
+        state["standardize"] = False
+    if "penalties_" in state:
+        if np.ndim(state["penalties"]) == 0:  # So that fitting again tries the same strengths.
+            state["penalties"], state["standardize"] = state["penalties_"].tolist(), None
+        state["l1_ratio_"] = float(state["l1_ratio"])
+        state["_l1_ratios"] = np.full(len(state["penalties_"]), state["l1_ratio_"])
+        # It made no path on all the rows, so the folds' mean count stands in.
+        state["_nonzero"] = state["coef_paths_"].any(2).sum(2).mean(0).round().astype(int)
 
 
 def _fields(record: Any) -> State:

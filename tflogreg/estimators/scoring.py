@@ -15,6 +15,7 @@ from tflogreg.tables.inputs import Inputs
 # scikit-learn's log loss clips probabilities at float64's epsilon, so this one does too.
 _LARGEST_LOSS = -np.log(np.finfo(np.float64).eps)
 _BATCH_SCORES = 2**18
+_FEW_FEATURES = 0.1
 
 
 def accuracy(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
@@ -88,13 +89,25 @@ def score_fits(
             results.append(_call_scorer(scorer, candidate, x, labels, weights))
         return results
     # On small folds the calls cost more than the arithmetic, so several fits are scored at once.
-    step, results = max(_BATCH_SCORES // (len(labels) * family.num_scores), 1), []
+    step, results = (
+        max(_BATCH_SCORES // (max(len(labels), x.shape[1] // 16) * family.num_scores), 1),
+        [],
+    )
     for first in range(0, len(fits), step):
         batch = list(zip(kernels, fits, strict=True))[first : first + step]
-        scores = np.concatenate([x @ kernel + fit.bias for kernel, fit in batch], dtype=np.float64)
+        products = np.hsplit(_product(x, np.hstack([kernel for kernel, _ in batch])), len(batch))
+        parts = [product + fit.bias for product, (_, fit) in zip(products, batch, strict=True)]
+        scores = np.concatenate(parts, dtype=np.float64)
         values = metric(family, np.concatenate([labels] * len(batch)), scores)
         results += (values.reshape(len(batch), -1) @ weights / weights.sum()).tolist()
     return results
+
+
+def _product(x: Any, kernel: np.ndarray) -> np.ndarray:
+    """`x @ kernel`, which reads only the columns that a lasso uses if they are few."""
+    used = np.flatnonzero(kernel.any(1))
+    is_few = isinstance(x, np.ndarray) and len(used) < _FEW_FEATURES * len(kernel)
+    return x[:, used] @ kernel[used] if is_few else x @ kernel
 
 
 def _call_scorer(

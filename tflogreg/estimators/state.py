@@ -77,5 +77,6 @@ def _evidence(fields: State | str) -> Evidence | str:
 _READERS: dict[str, Any] = {
     "_features": _features,
     "_evidence": _evidence,
+    "_factors": lambda fields: fields and solvers.Factors(**fields),
     "_penalty": lambda fields: solvers.Penalty(**fields),
 }

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tflogreg import families
-from tflogreg.estimators.base import Iterative, checked_penalty
+from tflogreg.estimators.base import Iterative
 from tflogreg.families.hinge import NO_PROBABILITIES
 from tflogreg.tables.data import TrainingData
 
@@ -25,12 +25,14 @@ class LinearSVM(Iterative):
     def __init__(
         self,
         l1: float = 0.0,
-        l2: float = 1e-4,
+        l2: float | None = None,
         loss: str = "squared_hinge",
         multiclass: str = "ovr",
         fit_intercept: bool = True,
         class_weight: Any = None,
         *,
+        standardize: bool | None = None,
+        penalty_factor: Any = None,
         formula: str | None = None,
         tol: float | None = None,
         max_iter: int | None = None,
@@ -42,6 +44,8 @@ class LinearSVM(Iterative):
         self.multiclass = multiclass
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
         self.formula = formula
         self.tol = tol
         self.max_iter = max_iter
@@ -49,8 +53,8 @@ class LinearSVM(Iterative):
 
     def _fit(self, data: TrainingData) -> None:
         family = families.svm_family(len(self.classes_), self.loss, self.multiclass)
-        penalty = checked_penalty(self.l1, self.l2)
-        self._keep_fit(family, penalty, self._solve(data, family, penalty))
+        penalty, rule = self._read_penalty(data)
+        self._keep_fit(family, penalty, self._solve(data, family, penalty, rule))
 
     @property
     def predict_proba(self) -> None:

@@ -13,6 +13,8 @@ from tflogreg.last_layer.tracing import TracedModel, refuse
 from tflogreg.layers import tensors
 from tflogreg.layers.batches import as_array, split
 from tflogreg.layers.head import InDefaultPrecision
+from tflogreg.layers.regularizers import ScaledL1L2
+from tflogreg.solvers.factors import Factors
 from tflogreg.solvers.solution import Penalty
 
 _ACTIVATION_LAYERS = (keras.layers.Activation, keras.layers.Softmax)
@@ -115,13 +117,23 @@ def penalty_of(dense: keras.layers.Dense) -> Penalty:
         weight = getattr(dense, name)
         if weight.constraint:
             refuse(dense, f"the `{name}_constraint` {display_name(weight.constraint)}")
-        regularizer = weight.regularizer
-        if isinstance(regularizer, InDefaultPrecision):
-            regularizer = regularizer.regularizer
-        known = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
+        regularizer = _regularizer(weight)
+        known = [keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2]
+        known += [ScaledL1L2] if name == "kernel" else []
         if regularizer is not None and type(regularizer) not in known:
             refuse(
                 dense, f"the `{name}_regularizer` {display_name(regularizer)}, only L1, L2 and L1L2"
             )
         factors += [float(getattr(regularizer, norm, 0.0)) for norm in ("l1", "l2")]
     return Penalty(*factors)
+
+
+def factors_of(dense: keras.layers.Dense) -> Factors | None:
+    """How the kernel's penalty differs between the features, if it does."""
+    found = _regularizer(dense.kernel)
+    return Factors(found.weights, found.scales) if isinstance(found, ScaledL1L2) else None
+
+
+def _regularizer(weight: keras.Variable) -> Any:
+    found = weight.regularizer
+    return found.regularizer if isinstance(found, InDefaultPrecision) else found

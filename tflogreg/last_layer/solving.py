@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from tflogreg.families import arguments
-from tflogreg.last_layer import precision
+from tflogreg.last_layer import finding, precision
 from tflogreg.last_layer.model_rows import ModelRows
 from tflogreg.layers import batches, tensors
 from tflogreg.solvers.data.design import Design
@@ -98,7 +98,8 @@ def solve(
             bar.set_postfix_str(f"objective {factor * value:.8g}", refresh=False)
             bar.update()
 
-        result = fit(design, family, penalty, tol=tol, max_iter=max_iter, on_step=on_step)
+        limits: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "on_step": on_step}
+        result = fit(design, family, penalty, factors=finding.factors_of(dense), **limits)
     solution = result.solution
     if data.half_dtype:
         # A shortcut keeps the rows sparse, even if the model's input layer wouldn't.

@@ -9,6 +9,7 @@ from tflogreg.layers.frozen import Frozen
 from tflogreg.layers.head import LinearHead, Probabilities, Votes
 from tflogreg.layers.metadata import Metadata
 from tflogreg.layers.patches import PatchFeatures
+from tflogreg.layers.regularizers import ScaledL1L2
 from tflogreg.layers.standardize import Standardize
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Metadata",
     "PatchFeatures",
     "Probabilities",
+    "ScaledL1L2",
     "SigmoidCrossEntropy",
     "SoftmaxCrossEntropy",
     "SparseSoftmaxCrossEntropy",

@@ -116,10 +116,19 @@ def linear_classifier(
     labels: str = "integer",
     penalize_bias: bool = False,
     backbone: keras.Layer | None = None,
+    regularizer: keras.regularizers.Regularizer | None = None,
 ) -> keras.Model:
-    """The compiled linear model of any family. The options are `logistic_regression`'s."""
+    """The compiled linear model of any family. The options are `logistic_regression`'s.
+
+    A `regularizer` for the kernel takes the place of `l1`, `l2` and `penalize_bias`.
+    """
     l1, l2 = arguments.penalty("l1", l1), arguments.penalty("l2", l2)
-    regularizer = keras.regularizers.L1L2(l1, l2) if l1 or l2 else None
+    if regularizer is not None and (l1 or l2 or penalize_bias):
+        raise ValueError(
+            "Give either `regularizer`, or `l1`, `l2` and `penalize_bias`. "
+            f"Received: a regularizer with {l1=}, {l2=}, {penalize_bias=}"
+        )
+    regularizer = keras.regularizers.L1L2(l1, l2) if l1 or l2 else regularizer
     if keras.dtype_policies.get(dtype).compute_dtype == "float64" and not tensors.has_float64():
         tensors.warn_of_float32(stacklevel=2)
         dtype = "float32"

@@ -1,23 +1,27 @@
-"""The search along a path of penalties for the one with the lowest held-out loss."""
+"""The searches along a path of penalties for the one with the lowest held-out loss."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tflogreg.solvers.solution import Fit
 
 _TIE = 1e-12  # Losses that differ by less than this share differ only by rounding.
 
-_PATIENCE = 2  # A path that may stop early does so after this many steps that don't improve.
+_PATIENCE = 2  # A coarse path stops after this many steps that don't improve.
 _NEGLIGIBLE_GAIN = 0.002  # A step must add this share of the path's gain to count as improving.
 # When the held-out rows are all classified correctly, their loss falls for ever as the penalty
 # weakens, and the model only grows overconfident. So it also stops at this share of the first loss.
 _NEGLIGIBLE_LOSS = 0.01
 
-_MOST_ADDED = 12  # A path is extended at most this many times, each time by a factor of ten.
-_SMALLEST_GAIN = 1e-7  # It stops growing when the loss falls by less than this.
+# A loss is clearly worse than the lowest if it exceeds it by its standard error and by this share.
+_CLEAR_RISE = 0.01
+_TURN_STEPS, _TURN_DECADES = 2, 0.25  # It has turned once it has stayed so for both of these.
+# A path is extended while a power of ten gains this share of the first loss.
+_SMALLEST_GAIN = 1e-4
 
 
 class Step(NamedTuple):
@@ -32,33 +36,98 @@ class UndefinedLoss(ValueError):
     """No strength has a loss on the held-out rows."""
 
 
-def search(
-    walk: Callable[[Sequence[float], Step | None], Iterable[Step]],
+class Curve(NamedTuple):
+    """Each step's mean loss and its standard error, over the folds on which it is defined."""
+
+    means: np.ndarray
+    errors: np.ndarray
+
+    @classmethod
+    def of(cls, losses: ArrayLike) -> Curve:
+        """The curve of losses that have a row for each step and a column for each fold."""
+        table = np.asarray(losses, np.float64)
+        table = table[:, ~np.isnan(table).all(0)]
+        count = table.shape[1]
+        with np.errstate(all="ignore"):  # One fold has no standard error.
+            means = table.sum(1) / count
+            errors = np.sqrt(np.square(table - means[:, None]).sum(1) / (count * (count - 1)))
+        if np.isnan(means).all():
+            raise UndefinedLoss("No penalty has a score on the test folds.")
+        return cls(means, errors)
+
+    @property
+    def best(self) -> int:
+        """The step with the lowest loss. Ties go to the earlier one."""
+        lowest = np.nanmin(self.means)
+        return int(np.argmax(self.means <= lowest + _TIE * abs(lowest)))
+
+    @property
+    def within_one_error(self) -> int:
+        """The first step whose loss is within one standard error of the best one's."""
+        best = self.best
+        return int(np.argmax(self.means <= self.means[best] + np.nan_to_num(self.errors[best])))
+
+
+def search_folds(
+    advance: Callable[[int], list[Step]],
     strengths: Sequence[float],
+    reserve: Sequence[float] = (),
     *,
     stop_early: bool = False,
-    extend: bool = False,
-) -> tuple[list[Step], int]:
-    """The steps that were tried, strongest first, and the position of the best one.
-
-    The best has the lowest mean loss over the folds. Ties go to the stronger penalty.
+) -> list[Step]:
+    """The steps of a cross-validated path.
 
     Args:
-        walk: Fits and scores the given strengths in order. It also gets a neighbouring step to
-            start from, if there is one.
+        advance: Fits and scores so many more of `strengths` and then of `reserve`.
         strengths: The path, strongest first.
-        stop_early: Whether to leave out the rest of the path once the loss has stopped falling.
-        extend: Whether to add strengths for as long as the best is at one of the path's ends.
+        reserve: Weaker strengths, which are tried while the last step is best and still gains.
+        stop_early: Whether to leave out the rest of the path once the loss has clearly turned.
     """
-    walked = walk(strengths, None)
-    steps = list(_while_improving(walked) if stop_early else walked)
-    for _ in range(_MOST_ADDED if extend else 0):
-        end = _improving_end(_mean_losses(steps))
-        if end is None:
+    steps: list[Step] = []
+    patience = len(strengths)
+    if stop_early:
+        decades = math.log10(strengths[0] / strengths[1])
+        patience = max(round(_TURN_DECADES / decades), _TURN_STEPS)
+    # The path can't turn in fewer steps than are due, so none is fitted in vain.
+    due = patience + 1
+    while due > 0 and len(steps) < len(strengths):
+        steps += advance(min(due, len(strengths) - len(steps)))
+        due = patience - _steps_clearly_worse(steps)
+    for _ in reserve:
+        if not _is_still_gaining(steps):
             break
-        (added,) = walk([steps[end].strength * (0.1 if end else 10.0)], steps[end])
-        steps.insert(len(steps) if end else 0, added)
-    return steps, _best(_mean_losses(steps))
+        steps += advance(1)
+    return steps
+
+
+def _steps_clearly_worse(steps: Sequence[Step]) -> int:
+    """The number of steps at the end whose loss is clearly worse than an earlier one's."""
+    try:
+        curve = Curve.of([step.losses for step in steps])
+    except UndefinedLoss:  # A score such as precision may be defined only under weaker penalties.
+        return 0
+    best = curve.best
+    margin = np.fmax(curve.errors[best], _CLEAR_RISE * abs(curve.means[best]))
+    is_worse = curve.means[best:] > curve.means[best] + margin
+    return int(np.argmin(is_worse[::-1]))
+
+
+def _is_still_gaining(steps: Sequence[Step]) -> bool:
+    if len(steps) == 1:
+        return True
+    curve = Curve.of([step.losses for step in steps])
+    decades = math.log10(steps[-2].strength / steps[-1].strength)
+    least = _SMALLEST_GAIN * decades * abs(curve.means[0])
+    return curve.best == len(steps) - 1 and curve.means[-2] - curve.means[-1] > least
+
+
+def search(steps: Iterable[Step]) -> tuple[list[Step], int]:
+    """The steps of a coarse path until its loss stops falling, and the position of the best.
+
+    It suits costly fits on one held-out set. Ties go to the stronger penalty.
+    """
+    taken = list(_while_improving(steps))
+    return taken, Curve.of([step.losses for step in taken]).best
 
 
 def _while_improving(steps: Iterable[Step]) -> Iterator[Step]:
@@ -74,27 +143,3 @@ def _while_improving(steps: Iterable[Step]) -> Iterator[Step]:
         lowest = min(lowest, loss)
         if steps_without_gain == _PATIENCE or loss <= _NEGLIGIBLE_LOSS * first:
             return
-
-
-def _mean_losses(steps: Sequence[Step]) -> np.ndarray:
-    """Each step's mean loss, over the folds on which the loss is defined."""
-    losses = np.column_stack([step.losses for step in steps])
-    losses = losses[~np.isnan(losses).all(1)]
-    if not len(losses) or np.isnan(means := losses.mean(0)).all():
-        raise UndefinedLoss("No penalty has a score on the test folds.")
-    return means
-
-
-def _best(losses: np.ndarray) -> int:
-    lowest = np.nanmin(losses)
-    return int(np.argmax(losses <= lowest + _TIE * abs(lowest)))
-
-
-def _improving_end(losses: np.ndarray) -> int | None:
-    """The index of the end at which the loss is lowest and still falling (0 or -1), or `None`."""
-    if len(losses) == 1:
-        return -1
-    best = _best(losses)
-    if best == 0 and losses[1] - losses[0] > _SMALLEST_GAIN:
-        return 0
-    return -1 if best == len(losses) - 1 and losses[-2] - losses[-1] > _SMALLEST_GAIN else None

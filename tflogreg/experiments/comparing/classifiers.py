@@ -43,7 +43,7 @@ class Classifier:
         That is the log loss or, for a model with no probabilities, the loss that it minimises.
         """
 
-        def walk(strengths: Sequence[float], start: path.Step | None) -> Iterator[path.Step]:
+        def walk(strengths: Sequence[float]) -> Iterator[path.Step]:
             fits = self._fits(design, strengths, tol=_PATH_TOLERANCE)
             for strength, fit in zip(strengths, fits, strict=True):
                 held_scores = _linear_scores(fit, x)
@@ -59,7 +59,7 @@ class Classifier:
 
         began = time.perf_counter()
         bar.set_description_str(f"Choosing for {self.name}")
-        steps, best = path.search(walk, _STRENGTHS[self.parameter], stop_early=True)
+        steps, best = path.search(walk(_STRENGTHS[self.parameter]))
         self._step, self._row = steps[best], self.path_rows[best]
         self._seconds = time.perf_counter() - began
 

@@ -1,0 +1,103 @@
+"""Splits the rows into folds, and walks all the folds down one path of strengths."""
+
+import dataclasses
+import itertools
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.model_selection import KFold, PredefinedSplit, check_cv
+
+from tflogreg import solvers
+from tflogreg.estimators.fitting import Problem
+from tflogreg.solvers import path
+from tflogreg.tables.data import TrainingData
+
+type Split = tuple[np.ndarray, np.ndarray]
+
+# Within these limits, all the folds keep their copy of the rows and their solver's state while a
+# path decides whether to go on. Beyond them, one fold at a time does, and starts again from its
+# last fit.
+_MAX_KEPT_FOLDS, _MAX_KEPT_BYTES = 20, 2**30
+
+
+def split(cv: Any, data: TrainingData) -> list[Split]:
+    """The positions in `data` of each fold's training rows and test rows."""
+    y, num_rows = data.labels, len(data.labels)
+    is_number = cv is None or isinstance(cv, numbers.Integral)
+    if data.trials is not None and is_number:
+        # Rows of counts have no class to stratify by, and are often sorted by dose or age.
+        cv = KFold(5 if cv is None else cv, shuffle=True, random_state=0)
+    elif data.trials is None and y.ndim == 1 and not is_number:
+        y = data.classes[y]
+    splits = check_cv(cv, y, classifier=True).split(data.x, y, data.groups)
+    is_by_position = isinstance(cv, PredefinedSplit) or not (is_number or hasattr(cv, "split"))
+    if data.rows is None or not is_by_position:
+        return [(np.arange(num_rows)[a], np.arange(num_rows)[b]) for a, b in splits]
+    # The user's indices count the rows of `X` that were left out, too.
+    positions = np.full(data.num_given, -1)
+    positions[data.rows] = np.arange(num_rows)
+    kept = ((positions[train], positions[test]) for train, test in splits)
+    return [(train[train >= 0], test[test >= 0]) for train, test in kept]
+
+
+@dataclasses.dataclass
+class Folds:
+    """The folds of one search.
+
+    Attributes:
+        pose: Makes the problem of a fold's training rows.
+        score: Gives the scores of some fits on a fold's test rows.
+        limits: The solver's `tol` and `max_iter`.
+    """
+
+    data: TrainingData
+    splits: list[Split]
+    pose: Callable[[TrainingData], Problem]
+    score: Callable[[Sequence[solvers.Fit], TrainingData], list[float]]
+    limits: dict[str, Any]
+
+    def walker(
+        self, strengths: Sequence[float], penalties: Sequence[solvers.Penalty], pauses: bool
+    ) -> Callable[[int], list[path.Step]]:
+        """A function that takes every fold so many steps further. Losses are negated scores.
+
+        `pauses` says that it will be called for a few steps at a time.
+        """
+        x, count = self.data.x, len(self.splits)
+        size = x.size * (12 if sparse.issparse(x) else max(x.itemsize, 4))
+        keeps = pauses and count <= _MAX_KEPT_FOLDS and count * size <= _MAX_KEPT_BYTES
+        kept: dict[int, tuple[Iterator[solvers.Fit], TrainingData]] = {}
+        steps: list[path.Step] = []
+
+        def advance_fold(fold: int, number: int) -> list[tuple[solvers.Fit, float]]:
+            start = steps[-1].fits[fold] if steps else None
+            rest = penalties[len(steps) :][: None if keeps else number]
+            remaining, held_out = kept.get(fold) or self._begin(fold, rest, start)
+            if keeps:
+                kept[fold] = remaining, held_out
+            fits = list(itertools.islice(remaining, number))
+            return list(zip(fits, self.score(fits, held_out), strict=True))
+
+        def advance(number: int) -> list[path.Step]:
+            by_fold = [advance_fold(fold, number) for fold in range(count)]
+            for results in zip(*by_fold, strict=True):
+                fits, scores = zip(*results, strict=True)
+                steps.append(path.Step(strengths[len(steps)], fits, [-s for s in scores]))
+            return steps[-number:]
+
+        return advance
+
+    def _begin(
+        self, fold: int, penalties: Sequence[solvers.Penalty], start: solvers.Fit | None
+    ) -> tuple[Iterator[solvers.Fit], TrainingData]:
+        """A fold's fits, which are made as they are asked for, and its test rows."""
+        data, (train, test) = self.data, self.splits[fold]
+        # Test rows get weight 0. The solver copies the rows of positive weight anyway, so
+        # selecting them here would make a second copy.
+        weights = data.sample_weight * np.bincount(train, minlength=len(data.labels))
+        problem = self.pose(dataclasses.replace(data, sample_weight=weights))
+        held_out = data.take(test[data.sample_weight[test] > 0]).ungrouped()
+        return problem.fits(penalties, start, **self.limits), held_out
