@@ -96,6 +96,11 @@ def test_a_table_s_numbers_are_scaled_even_if_its_many_levels_make_it_sparse():
     np.testing.assert_allclose(LogisticRegression(standardize=True).fit(x, Y).coef_, dense, 1e-5)
 
 
+def test_contrasts_are_not_scaled():
+    fits = [LogisticRegression(l2=l2, formula="~ C(g, contr.helmert)") for l2 in (None, 1e-4)]
+    np.testing.assert_allclose(*(fit.fit(FRAME, Y).coef_ for fit in fits), rtol=1e-9)
+
+
 @pytest.mark.parametrize("kind", [LogisticRegression, LinearSVM])
 def test_l1_alone_means_no_l2(kind):
     random = np.random.default_rng(0)

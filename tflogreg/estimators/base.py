@@ -1,5 +1,6 @@
 """The estimators' base classes, which store a fit and predict from it."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -261,6 +262,9 @@ class Iterative(LinearClassifier):
     ) -> solvers.Fit:
         (fit,) = problem.fits([penalty], start, tol=self.tol, max_iter=self.max_iter)
         self._factors = problem.factors
+        if fit.solution.separated and penalty.on_kernel:
+            message = f"{fit.solution.message} That takes a `penalty_factor` above 0 for them."
+            return fit._replace(solution=dataclasses.replace(fit.solution, message=message))
         return fit
 
     def _keep_fit(

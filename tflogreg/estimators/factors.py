@@ -74,16 +74,24 @@ def _scales(data: TrainingData, design: solvers.Design) -> np.ndarray:
     limits = np.finfo(design.dtype)
     is_dead = spreads <= np.maximum(rounding * values, float(limits.tiny / limits.eps))
     scales = np.where(is_dead, np.maximum(values, 1.0), spreads)
-    scales[indicators(x, counted)] = 1.0
+    scales[indicators(data)] = 1.0
     return scales
 
 
-def indicators(x: Any, counted: np.ndarray) -> np.ndarray:
-    """The positions of the columns that hold only 0 and 1 in the counted rows."""
+def indicators(data: TrainingData) -> np.ndarray:
+    """Whether each feature has no unit, as it codes levels or holds only 0 and 1."""
+    coding = data.features.coding
+    found = np.array(coding.indicators, bool) if coding else np.zeros(data.x.shape[1], bool)
+    found[_binary_columns(data.x, data.weights() > 0, np.flatnonzero(~found))] = True
+    return found
+
+
+def _binary_columns(x: Any, counted: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Those of the columns that hold only 0 and 1 in the counted rows."""
     if sparse.issparse(x):
         is_other = (x.data != 0) & (x.data != 1) & np.repeat(counted, np.diff(x.indptr))
-        return np.flatnonzero(np.bincount(x.indices[is_other], minlength=x.shape[1]) == 0)
-    columns, start, size = np.arange(x.shape[1]), 0, _FIRST_ROWS
+        return columns[np.bincount(x.indices[is_other], minlength=x.shape[1])[columns] == 0]
+    start, size = 0, _FIRST_ROWS
     while columns.size and start < len(x):
         rows = slice(start, start + size)
         block = x[rows] if len(columns) == x.shape[1] else x[rows, columns]

@@ -35,9 +35,8 @@ def plot_path(
         ax.set_xscale("symlog", linthresh=positive.min())
     ax.set(xlabel="Strength of the penalty", ylabel=f"Held-out {label}, ± 1 standard error")
     ax.legend()
-    chosen = next(curve for _, curve in curves if choices["min"] in curve.index)
-    if chosen["nonzero"].nunique() > 1:
-        shown = chosen.iloc[np.unique(np.linspace(0, len(chosen) - 1, _MAX_COUNTS).astype(int))]
+    if len(curves) == 1 and path["nonzero"].nunique() > 1:
+        shown = path.iloc[np.unique(np.linspace(0, len(path) - 1, _MAX_COUNTS).astype(int))]
         top = ax.secondary_xaxis("top")
         top.set_xticks(shown["strength"], [f"{count:,}" for count in shown["nonzero"]])
         top.tick_params(which="minor", top=False, labeltop=False)

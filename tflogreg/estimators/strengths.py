@@ -17,6 +17,7 @@ _L1_RANGE = 1e-4  # This share of the strength that zeroes all coefficients hard
 _NEGLIGIBLE_L2 = 1e-5  # Nor does this penalty on a standardised feature.
 _LEAST_L1_RATIO = 1e-3  # Under it, the L2 penalty has crushed the coefficients before L1 does.
 _RESERVE = 6  # The powers of ten by which a path may be extended.
+_EXTREME = 1e290  # The square of a spread may leave the range of float64.
 _DEAD = 1e-6  # A feature of this share of the median's size doesn't stretch the range.
 _ROUNDING = 1e-5  # The first strength has this margin, since the gradient may be in float32.
 
@@ -30,8 +31,9 @@ class Strengths(NamedTuple):
 
 def default_strengths(problem: Problem, l1_ratio: float, count: int | None) -> Strengths:
     """`count` strengths, or enough to find the minimum, from an empty model to a free one."""
-    strongest, weakest = _range(problem, l1_ratio)
-    decades = math.log10(strongest / weakest)
+    with np.errstate(over="ignore"):
+        strongest, weakest = _range(problem, l1_ratio)
+    decades = math.log10(strongest) - math.log10(weakest)
     count = count or round(decades * (_L1_STEPS if l1_ratio else _L2_STEPS)) + 1
     planned = np.geomspace(strongest, weakest, count)
     step = min(decades / (count - 1), 1.0) if count > 1 else 1.0
@@ -52,9 +54,11 @@ def _range(problem: Problem, l1_ratio: float) -> tuple[float, float]:
         return 1.0, _NEGLIGIBLE_L2
     sizes = (_sizes(problem, design, factors.scales is not None) / scales)[counts]
     narrowest = sizes[sizes >= _DEAD * np.median(sizes)].min()
-    # The total variance bounds the loss's curvature. The ends are powers of ten, so that a column
-    # more or less doesn't move the strengths between them.
-    crushing = _power_of_ten((spreads[counts] ** 2 / weights[counts]).sum(), math.ceil)
+    # The loss's curvature is under a quarter of the total variance, and far under it unless the
+    # features move together. The ends are powers of ten, so that a column more or less doesn't move
+    # the strengths between them.
+    variances = spreads[counts] ** 2 / weights[counts]
+    crushing = _power_of_ten(max(variances.max(), variances.sum() / 10), math.ceil)
     freeing = _power_of_ten(_NEGLIGIBLE_L2 * narrowest**2 / np.median(weights[counts]), math.floor)
     freeing = min(freeing, _NEGLIGIBLE_L2 * crushing)
     zeroing = l1_ratio and solvers.zeroing_l1(design, problem.family, factors) * (1 + _ROUNDING)
@@ -67,13 +71,13 @@ def _range(problem: Problem, l1_ratio: float) -> tuple[float, float]:
 
 def _sizes(problem: Problem, design: solvers.Design, is_standardized: bool) -> np.ndarray:
     """The size of a change in each feature. A rare level or word has a small spread, but is 1."""
-    x, counted = problem.data.x, problem.data.sample_weight > 0
+    x = problem.data.x
     if sparse.issparse(x) and not is_standardized:
-        return abs(x[counted].astype(np.float64)).max(0).toarray().ravel()
+        return abs(x[problem.data.weights() > 0].astype(np.float64)).max(0).toarray().ravel()
     sizes = design.spreads.copy()
-    sizes[indicators(x, counted)] = 1.0
+    sizes[indicators(problem.data)] = 1.0
     return sizes
 
 
 def _power_of_ten(value: float, rounded: Callable[[float], int]) -> float:
-    return 10.0 ** rounded(round(math.log10(value), 6))
+    return 10.0 ** rounded(round(math.log10(np.clip(value, 1 / _EXTREME, _EXTREME)), 6))
