@@ -1,9 +1,10 @@
 """From a data frame to a printed table of coefficients, against statsmodels.
 
-Run it as `python -m benchmarks.formulas`, with `small` or `large` for one of its two parts.
+Run it as `python -m benchmarks.formulas`, with `small`, `row`, `tall` or `large` for one part.
 """
 
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -59,6 +60,27 @@ def small() -> None:
     print_table(["1,000 rows", "tflogreg", "`smf.logit`", "`smf.glm`", "Speed-up"], rows)
 
 
+def row() -> None:
+    frame, rows = patients(1000, 5), []
+    for name, formula in SMALL.items():
+        mine, one = LogisticRegression(l2=0, formula=formula).fit(frame), frame[:1]
+        peer = smf.logit(formula, frame).fit(disp=False)
+        np.testing.assert_allclose(mine.predict_proba(one)[:, 1], peer.predict(one), rtol=1e-6)
+        calls = {"ours": partial(mine.predict_proba, one), "logit": partial(peer.predict, one)}
+        times = medians(calls, seconds=1)
+        ratio = times["logit"] / times["ours"]
+        rows.append([name, *(f"{1e3 * t:.2f} ms" for t in times.values()), f"{ratio:.1f}×"])
+    print_table(["Predicting one row", "tflogreg", "`smf.logit`", "Speed-up"], rows)
+
+
+def tall() -> None:
+    frame = patients(200_000, 20).astype({"sex": "category", "site": "category"})
+    np.testing.assert_allclose(ours(PLAIN, frame), logit(PLAIN, frame), rtol=1e-6)
+    times = medians({f.__name__: partial(f, PLAIN, frame) for f in (ours, logit)}, seconds=2)
+    cells = [*(f"{t:.2f} s" for t in times.values()), f"{times['logit'] / times['ours']:.1f}×"]
+    print_table(["200,000 rows", "tflogreg", "`smf.logit`", "Speed-up"], [["categories", *cells]])
+
+
 def measured(analysis, rows: int, repeats: int) -> tuple[float, int, np.ndarray]:
     """The median seconds, the added bytes and the standard errors, in a process of their own."""
     analysis(PLAIN, patients(1000, 5))  # So that imports aren't counted.
@@ -88,6 +110,6 @@ def large() -> None:
 
 
 if __name__ == "__main__":
-    for part in (small, large):
+    for part in (small, row, tall, large):
         if sys.argv[1:] in ([], [part.__name__]):
             part()

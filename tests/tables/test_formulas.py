@@ -194,6 +194,9 @@ def test_searches_work_with_and_without_y():
     [
         ("y ~ Age", "no column 'Age'.*Did you mean 'age'"),
         ("y ~ np.log(agee)", "no column 'agee'"),
+        ("y ~ . - Age", "no column 'Age'"),
+        ("y ~ age + y", "'y' can't predict itself"),
+        ("y ~ np.log(age - 30)", r"nan in row \d+, feature"),
         ("y ~ age +", "can't be used"),
         ("y ~ I(age +)", "can't be used"),
         ("y ~ I(y^2)", r"power as `\*\*`"),
@@ -235,9 +238,8 @@ def test_y_must_agree_with_the_left_side():
         ("C(educ // 4)", {"educ": 40}, "'educ' has a level.*10"),
         ("age", {"age": "old"}, "'age' must hold numbers"),
         ("bs(age, df=4)", {"age": 99}, r"bs\(age"),
-        ("I(age - age.mean())", {}, r"depends on the others.*center"),
-        ("I(age / age.max())", {}, r"depends on the others"),
-        ("C(age > age.median())", {}, r"depends on the others"),
+        ("age.rank()", {}, r"depends on the others.*center"),
+        ("I(faith == 'mild')", {"faith": 2}, "'faith' must hold text"),
     ],
 )
 def test_rows_that_the_fit_cannot_predict_are_refused(right, change, message):

@@ -18,8 +18,9 @@ from tflogreg import families, solvers
 from tflogreg.estimators import factors, fitting, predicting, scoring, state
 from tflogreg.families import arguments
 from tflogreg.tables import held_out, inputs, training
-from tflogreg.tables.columns import check_complete
+from tflogreg.tables.arguments import check_in_line
 from tflogreg.tables.data import TrainingData
+from tflogreg.tables.levels import Unseen
 
 if TYPE_CHECKING:
     import keras
@@ -33,6 +34,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     dtype: Any
     formula: str | None
     _factors: solvers.Factors | None = None
+    handle_unknown: str
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. A weight of 3 equals three copies of a row.
@@ -42,6 +44,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return self._read_and_fit(X, y=y, sample_weight=sample_weight)
 
     def _fit(self, data: TrainingData) -> None:
+        raise NotImplementedError
+
+    def _is_penalized(self) -> bool:
         raise NotImplementedError
 
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
@@ -56,9 +61,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each row's class or, for multi-label, its 0/1 labels."""
         rows = self._inputs(X, offset)
-        if rows.rows is not None:
-            advice = "Such a row has no class: drop it, or use `predict_proba`, which gives NaN."
-            check_complete(rows.columns, advice)
+        rows.check_complete(
+            "Such a row has no class: drop it, or use `predict_proba`, which gives NaN."
+        )
         return self._labels(rows)
 
     def score(
@@ -78,7 +83,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """The matrix of features that `coef_` multiplies, and that `to_keras()` models take."""
         check_is_fitted(self, "coef_")
         rows = self._inputs(X, 0.0 if "offset" in self._features.given else None)
-        check_complete(rows.columns, "Drop or fill those rows.")
+        rows.check_complete("Drop or fill those rows.")
         return rows.x
 
     # Without the quotes, `inspect.signature` would look up `keras`, which isn't imported here.
@@ -118,6 +123,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """Fits the model. After an error or an interrupt, the previous fit is unchanged."""
         before = dict(vars(self))
         try:
+            arguments.choice("handle_unknown", self.handle_unknown, ("error", "average"))
             data = training.read(
                 X,
                 per_row,
@@ -125,6 +131,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 intercept=bool(getattr(self, "fit_intercept", True)),
                 class_weight=getattr(self, "class_weight", None),
                 multilabel=get_tags(self).classifier_tags.multi_label,
+                unseen=Unseen(self.handle_unknown == "average", self._is_penalized()),
             )
             self._describe(data)
             self._fit(data)
@@ -142,7 +149,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if columns and all(type(name) is str for name in columns):
             self.feature_names_in_ = np.array(columns, object)
-        elif columns:  # scikit-learn decides what to do with names that aren't strings.
+        elif columns and not data.features.has_formula:
+            # scikit-learn decides what to do with names that aren't strings.
             validate_data(self, inputs.empty_frame(columns), skip_check_array=True)
 
     @property
@@ -194,7 +202,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any
     ) -> held_out.HeldOut:
         rows = self._inputs(X, offset)
+        check_in_line(X, {"y": y, "sample_weight": sample_weight, "trials": trials})
         found = held_out.read(self._features, rows, y, sample_weight, trials)
+        held_out.check_spellings(found.y, self.classes_)
         is_counts = trials is not None or "trials" in self._features.given
         return found._replace(y=self.classes_[found.y]) if is_counts else found
 
@@ -229,6 +239,9 @@ class Iterative(LinearClassifier):
         """The kind of penalty. "l1" makes `SelectFromModel` keep every non-zero coefficient."""
         l1, l2 = self._penalty_weights()
         return "l1" if l1 else "l2" if l2 else None
+
+    def _is_penalized(self) -> bool:
+        return self.penalty is not None
 
     def _penalty_weights(self) -> tuple[Any, Any]:
         """`l1` and `l2`. The default L2 penalty is for a fit that has no other."""

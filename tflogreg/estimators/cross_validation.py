@@ -77,6 +77,7 @@ class LogisticRegressionCV(Logistic):
         fit_intercept: bool = True,
         class_weight: Any = None,
         formula: str | None = None,
+        handle_unknown: str = "error",
         tol: float | None = None,
         max_iter: int | None = None,
         dtype: Any = None,
@@ -93,6 +94,7 @@ class LogisticRegressionCV(Logistic):
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.formula = formula
+        self.handle_unknown = handle_unknown
         self.tol = tol
         self.max_iter = max_iter
         self.dtype = dtype

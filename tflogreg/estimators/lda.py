@@ -16,6 +16,7 @@ class LinearDiscriminantAnalysis(Probabilistic):
         shrinkage: `None`, a share from 0 to 1, or `"auto"` for Ledoit-Wolf.
         priors: The probability of each of `classes_`. By default it is its share of the weight.
         formula: As in `LogisticRegression`.
+        handle_unknown: As in `LogisticRegression`.
         dtype: As in `LogisticRegression`.
 
     Attributes:
@@ -33,12 +34,17 @@ class LinearDiscriminantAnalysis(Probabilistic):
         priors: Any = None,
         *,
         formula: str | None = None,
+        handle_unknown: str = "error",
         dtype: Any = None,
     ) -> None:
         self.shrinkage = shrinkage
         self.priors = priors
         self.formula = formula
+        self.handle_unknown = handle_unknown
         self.dtype = dtype
+
+    def _is_penalized(self) -> bool:
+        return bool(self.shrinkage)
 
     def _fit(self, data: TrainingData) -> None:
         check_shrinkage(self.shrinkage)

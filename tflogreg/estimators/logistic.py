@@ -15,7 +15,7 @@ from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.evidence import Evidence
 from tflogreg.inference.significance import check_confidence
 from tflogreg.tables import variations
-from tflogreg.tables.arguments import as_weights, read_argument
+from tflogreg.tables.arguments import as_weights, check_in_line, read_argument
 from tflogreg.tables.data import TrainingData
 from tflogreg.tables.inputs import Inputs
 from tflogreg.validation import check_finite
@@ -68,7 +68,9 @@ class LogisticRegression(Logistic):
         penalty_factor: What each column's penalty is multiplied by, as a list or as a dictionary
             from names or positions. 0 leaves a column unpenalised.
         formula: A formula over the columns of a data frame, such as `"admit ~ gre + C(rank)"`.
-            It is run as Python code. Rows with a missing value in a used column are left out.
+            It is run as Python code. Rows that lack the value of a term are left out.
+        handle_unknown: What a level that the fit didn't see gives at prediction: an `"error"`, or
+            the training rows' `"average"` coding.
         firth: Whether to use Firth's penalty, which keeps the estimates finite under separation.
         tol: The relative gap to the optimal objective at which to stop. The default is rounding.
         max_iter: The most steps to take. The default is the solver's limit.
@@ -93,6 +95,7 @@ class LogisticRegression(Logistic):
         standardize: bool | None = None,
         penalty_factor: Any = None,
         formula: str | None = None,
+        handle_unknown: str = "error",
         firth: bool = False,
         tol: float | None = None,
         max_iter: int | None = None,
@@ -107,6 +110,7 @@ class LogisticRegression(Logistic):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.formula = formula
+        self.handle_unknown = handle_unknown
         self.firth = firth
         self.tol = tol
         self.max_iter = max_iter
@@ -179,6 +183,7 @@ class LogisticRegression(Logistic):
         covariance, rows = found.covariance(robust, weights), self._finite_inputs(X, offset)
         shares = np.ones(rows.x.shape[0])
         if sample_weight is not None:
+            check_in_line(X, {"sample_weight": sample_weight})
             column = read_argument("sample_weight", sample_weight, rows.table, rows.num_rows)
             shares = as_weights("sample_weight", column.take(rows.rows))
         if not shares.any():

@@ -13,8 +13,9 @@ from tflogreg.estimators import migrations
 from tflogreg.inference.evidence import Evidence
 from tflogreg.inference.information import Information
 from tflogreg.inference.profiles import Profile
-from tflogreg.tables.coding import ColumnCoding, Variable
+from tflogreg.tables.coding import ColumnCoding, Term, Variable
 from tflogreg.tables.data import Features
+from tflogreg.tables.levels import LevelCoding
 
 FORMAT = 3
 """Releases 0.1 and 0.2 stored no number. `migrations` calls their formats 1 and 2."""
@@ -40,14 +41,16 @@ def unpack(state: State) -> State:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Variable):
+    if isinstance(value, Variable | Term):
         return value._asdict()
     if type(value) in (list, tuple):
         return type(value)(map(_plain, value))
+    if type(value) is dict:
+        return {key: _plain(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value):
-        # A link is a public class, or the user's own. So are the values of a column's levels.
-        kept = ("link", "levels", "classes")
-        return {name: v if name in kept else _plain(v) for name, v in vars(value).items()}
+        # A link is a public class, or the user's own. Cached values aren't fields.
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {name: v if name in ("link", "classes") else _plain(v) for name, v in fields.items()}
     return value
 
 
@@ -57,12 +60,19 @@ def _features(fields: State) -> Features:
 
 def _coding(fields: State) -> Any:
     fields = fields | {"variables": [Variable(**variable) for variable in fields["variables"]]}
-    if "formula" not in fields:
-        return ColumnCoding(**fields)
-    from tflogreg.tables import formula_coding, formulas  # These import formulaic.
+    if "factors" not in fields:
+        levels = {name: LevelCoding(**own) for name, own in fields["levels"].items()}
+        return ColumnCoding(**fields | {"levels": levels})
+    from tflogreg.tables.formulas import coding, factors, parsing  # These import formulaic.
 
-    fields["formula"] = formulas.Formula(**fields["formula"])
-    return formula_coding.FormulaCoding(**fields)
+    def factor(own: State) -> factors.Factor:
+        levels = own["levels"] and LevelCoding(**own["levels"])
+        expression = parsing.Expression(**own["expression"])
+        return factors.Factor(**own | {"expression": expression, "levels": levels})
+
+    fields["left"] = fields["left"] and factor(fields["left"])
+    fields["factors"] = [factor(own) for own in fields["factors"]]
+    return coding.FormulaCoding(**fields | {"terms": [Term(**term) for term in fields["terms"]]})
 
 
 def _evidence(fields: State | str) -> Evidence | str:

@@ -34,6 +34,7 @@ class LinearSVM(Iterative):
         standardize: bool | None = None,
         penalty_factor: Any = None,
         formula: str | None = None,
+        handle_unknown: str = "error",
         tol: float | None = None,
         max_iter: int | None = None,
         dtype: Any = None,
@@ -47,6 +48,7 @@ class LinearSVM(Iterative):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.formula = formula
+        self.handle_unknown = handle_unknown
         self.tol = tol
         self.max_iter = max_iter
         self.dtype = dtype

@@ -1,5 +1,6 @@
 """Reads `X` when it is an array, and the arguments that have a value for each row."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,10 @@ def read_argument(name: str, value: Any, table: Table | None, num_rows: int) -> 
         return table.column(value, f"`{name}`")
     if name != "y" and np.isscalar(value):
         value = np.full(num_rows, value)
-    if name == "y" and isinstance(value, pd.Series) and pd.api.types.is_string_dtype(value.dtype):
-        value = value.to_numpy(object)  # Labels are taken as they are, even blank ones.
+    if name == "y" and isinstance(value, pd.Series):
+        value = columns.as_pandas(value)
+        if pd.api.types.is_string_dtype(value.dtype):
+            value = value.to_numpy(object)  # Labels are taken as they are, even blank ones.
     if not columns.is_series(value):
         value = value.toarray() if sparse.issparse(value) else np.asarray(value)
     shape = value.shape if isinstance(value, np.ndarray) else (len(value),)
@@ -50,6 +53,28 @@ def read_argument(name: str, value: Any, table: Table | None, num_rows: int) -> 
         is_number = value.dtype.kind in "fiub" or columns.holds_numbers(value)
         return Column(name, "number" if is_number else "other", value)
     return columns.read_column(name, value)
+
+
+def check_in_line(X: Any, arguments: dict[str, Any]) -> None:
+    """Raises if the index of a pandas argument says that its rows aren't those of `X`.
+
+    Rows are matched by position. An index of 0, 1, 2, ... may be one that pandas made up, so it
+    conflicts only with the same labels in another order.
+    """
+    given = {"X": X, **arguments}.items()
+    indexes = {name: v.index for name, v in given if isinstance(v, pd.Series | pd.DataFrame)}
+    for (first, ours), (name, theirs) in itertools.combinations(indexes.items(), 2):
+        if len(ours) != len(theirs) or ours.equals(theirs):
+            continue
+        is_made_up = any(index.equals(pd.RangeIndex(len(index))) for index in (ours, theirs))
+        if is_made_up and set(ours) != set(theirs):
+            continue
+        raise ValueError(
+            f"The index of `{name}` differs from that of `{first}`, so their rows are out of line. "
+            f"Pass `{name}.loc[{first}.index]` to match them by label, or `{name}.to_numpy()` to "
+            f"match them by position. Received: indexes that start {theirs[:5].tolist()} and "
+            f"{ours[:5].tolist()}"
+        )
 
 
 def as_weights(name: str, column: Column) -> np.ndarray:

@@ -5,12 +5,33 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
-from scipy import sparse
 
+from tflogreg.tables import blocks
+from tflogreg.tables.blocks import Block
 from tflogreg.tables.columns import Column
+from tflogreg.tables.levels import LevelCoding, Unseen
 
-MAX_DENSE_DUMMIES = 30
-"""With more 0/1 columns for levels than this, the matrix is sparse."""
+
+class Coded(NamedTuple):
+    """A matrix of features, and the positions of the rows that have them, or `None` for all."""
+
+    x: Any
+    rows: np.ndarray | None
+
+
+class Term(NamedTuple):
+    """A product of factors. One term is marginal to another that has all its factors.
+
+    Attributes:
+        factors: Their positions in a formula's `factors` or, without a formula, in `columns`.
+        features: The positions of its features, or `None` for a formula that release 0.2 fitted.
+        multiplier: The number in a term such as `2:x`.
+    """
+
+    name: str
+    factors: list[int]
+    features: list[int] | None
+    multiplier: float = 1.0
 
 
 class Variable(NamedTuple):
@@ -36,16 +57,23 @@ class Variable(NamedTuple):
 class Coding(Protocol):
     """How a fit turns a table's columns into features. It stores no rows."""
 
-    columns: list[Any]
     names: list[str]
     variables: list[Variable]
+
+    @property
+    def columns(self) -> list[Any]:
+        """The names of the columns that it reads."""
+
+    @property
+    def terms(self) -> list[Term]:
+        """The terms, apart from the intercept."""
 
     @property
     def indicators(self) -> list[bool]:
         """Whether each feature codes levels alone, and so has no unit."""
 
-    def matrix(self, columns: Sequence[Column], num_rows: int) -> Any:
-        """The features of rows without missing values."""
+    def matrix(self, columns: Sequence[Column], num_rows: int) -> Coded:
+        """The features of these columns."""
 
 
 @dataclass
@@ -55,10 +83,12 @@ class ColumnCoding:
     columns: list[Any]
     names: list[str]
     variables: list[Variable]
-    levels: dict[Any, list[Any]]
+    levels: dict[Any, LevelCoding]
 
     @classmethod
-    def learn(cls, columns: Sequence[Column], is_grouped: bool) -> ColumnCoding:
+    def learn(
+        cls, columns: Sequence[Column], weights: np.ndarray, is_grouped: bool, unseen: Unseen
+    ) -> ColumnCoding:
         """The coding of these training columns.
 
         `is_grouped` says that the rows are counts of trials. A column with a level for each row is
@@ -70,8 +100,8 @@ class ColumnCoding:
             column.check_feature(may_be_identifier=not is_grouped)
             own = [str(column.name)]
             if column.has_levels:
-                levels[column.name] = column.levels()
-                own = [dummy_name(column.name, level) for level in levels[column.name][1:]]
+                levels[column.name] = LevelCoding.learn(column, weights, unseen)
+                own = [f"{column.name}{suffix}" for suffix in levels[column.name].dummies(True)[0]]
             features = range(len(names), len(names) + len(own))
             kind: Any = "dummies" if column.has_levels else "slope"
             variables.append(Variable(kind, own, features, column.name))
@@ -79,44 +109,24 @@ class ColumnCoding:
         return cls([column.name for column in columns], names, variables, levels)
 
     @property
+    def terms(self) -> list[Term]:
+        """A term for each column."""
+        return [Term(str(v.column), [i], list(v.features)) for i, v in enumerate(self.variables)]
+
+    @property
     def indicators(self) -> list[bool]:
         """Whether each feature codes levels alone, and so has no unit."""
         return [v.kind == "dummies" for v in self.variables for _ in v.features]
 
-    def matrix(self, columns: Sequence[Column], num_rows: int) -> Any:
-        """The features of rows without missing values."""
-        values = [
-            column.codes(self.levels[column.name])
-            if column.name in self.levels
-            else column.numbers()
-            for column in columns
-        ]
-        dtypes = {
-            v.dtype for c, v in zip(columns, values, strict=True) if c.name not in self.levels
-        }
+    def matrix(self, columns: Sequence[Column], num_rows: int) -> Coded:
+        """The features of columns without missing values."""
+
+        def block(column: Column) -> Block:
+            if coding := self.levels.get(column.name):
+                return Block(*coding.dummies(True), coding.codes(column))
+            return Block([""], column.numbers()[:, None])
+
+        found = [block(column) for column in columns]
+        dtypes = {block.values.dtype for block in found if block.codes is None}
         dtype = np.float32 if dtypes == {np.dtype(np.float32)} else np.float64
-        # Each column gives each row one entry, which is 0 for a reference level.
-        shape = (num_rows, len(columns))
-        entries, places = np.empty(shape, dtype), np.empty(shape, np.int32)
-        for i, (variable, value) in enumerate(zip(self.variables, values, strict=True)):
-            first = variable.features[0] if variable.features else 0
-            if variable.kind == "slope":
-                entries[:, i], places[:, i] = value, first
-            else:
-                entries[:, i], places[:, i] = value > 0, first + np.maximum(value - 1, 0)
-        if not self.names:
-            return np.empty((num_rows, 0), dtype)
-        starts = np.arange(0, entries.size + 1, shape[1])
-        x = sparse.csr_array((entries.ravel(), places.ravel(), starts), (num_rows, len(self.names)))
-        x.eliminate_zeros()
-        return x if is_worth_sparse(len(self.names), len(columns)) else x.toarray()
-
-
-def is_worth_sparse(num_features: float, entries_a_row: float) -> bool:
-    """Whether so many of the features are 0/1 columns for levels that they should stay sparse."""
-    return num_features - entries_a_row > max(MAX_DENSE_DUMMIES, 2 * entries_a_row)
-
-
-def dummy_name(column: Any, level: Any) -> str:
-    """The name of a level's coefficient, as formulas spell it."""
-    return f"{column}[T.{level}]"
+        return Coded(blocks.matrix([([block], 1.0) for block in found], num_rows, dtype), None)

@@ -1,6 +1,5 @@
 """One form for a column of pandas, polars or Arrow, and the checks of what it holds."""
 
-import re
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -8,15 +7,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from tflogreg.tables import spellings
 from tflogreg.validation import abridged, as_floats
 
-_NUMBER = re.compile(r"\s*[-+]?[$€£]?\s*[-+]?[.,]?\d[\d., ]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
-_DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ T].*)?")
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATE_OBJECTS = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
-
-# Text is taken for an identifier if it has at least this many levels, and this many levels per row.
-_IDENTIFIER_LEVELS, _IDENTIFIER_SHARE = 10, 0.75
 
 
 class Column(NamedTuple):
@@ -51,17 +46,21 @@ class Column(NamedTuple):
         counts = np.bincount(values.codes[values.codes >= 0], minlength=len(values.categories))
         return values.categories[counts > 0].tolist()
 
-    def codes(self, levels: list[Any]) -> np.ndarray:
-        """Each row's position in `levels`, for a column without missing values."""
+    def codes(self, levels: list[Any], unknown: int = -1) -> np.ndarray:
+        """Each row's position in `levels`, for a column without missing values.
+
+        Any other value is an error, unless `unknown` gives it a code.
+        """
         values, position = pd.Categorical(self.values), {level: i for i, level in enumerate(levels)}
-        known = [position.get(level, -1) for level in values.categories.tolist()]
+        known = [position.get(level, unknown) for level in values.categories.tolist()]
         codes = np.array([*known, -1], np.int32)[values.codes]
         if (codes < 0).any():
             unseen = np.asarray(values[codes < 0][:1]).tolist()[0]
             raise ValueError(
                 f"Column {self.name!r} has a level that the fit didn't see, so it has no "
-                f"coefficient. Expected one of {abridged(levels)}. Correct or drop those rows, or "
-                f"merge rare levels into one before fitting. Received: {unseen!r}"
+                f"coefficient. Expected one of {abridged(levels)}. Correct or drop those rows, "
+                'merge rare levels into one before fitting, or fit with handle_unknown="average". '
+                f"Received: {unseen!r}"
             )
         return codes
 
@@ -84,55 +83,16 @@ class Column(NamedTuple):
     def check_feature(self, may_be_identifier: bool = True) -> None:
         """Raises for a column that can't be a feature, or that would be coded by mistake."""
         if self.kind == "date":
-            raise _date_error(self.name, self.values[0])
+            raise spellings.date_error(self.name, self.values[0])
         if self.kind == "other":
             raise ValueError(
                 f"Column {self.name!r} must hold numbers, text or a category. Convert it or drop "
                 f"it. Received: {self.values[0]!r}"
             )
         if self.kind == "text":
-            self._check_text(may_be_identifier)
-
-    def _check_text(self, may_be_identifier: bool) -> None:
-        levels = self.levels()
-        codes = self.values.remove_unused_categories().codes
-        shares = np.bincount(codes[codes >= 0]) / max((codes >= 0).sum(), 1)
-        as_category = 'If its values are levels, say so with `astype("category")`.'
-
-        def mostly(pattern: re.Pattern[str]) -> bool:
-            matches = np.array([bool(pattern.fullmatch(level)) for level in levels], bool)
-            return shares[matches].sum() > 0.5 or 2 * matches.sum() > len(levels)
-
-        if mostly(_DATE):
-            raise _date_error(self.name, levels[0], f"{as_category} ")
-        if mostly(_NUMBER):
-            odd = [level for level in levels if not _is_float(level)]
-            odd.sort(key=lambda level: bool(_NUMBER.fullmatch(level)))
-            raise ValueError(
-                f"Column {self.name!r} is text, but {'most' if odd else 'all'} of it is numbers. "
-                "Convert it with `pandas.to_numeric`, or read the file with the right `na_values`, "
-                f"`decimal` and `thousands`. {as_category} Received: {abridged(odd or levels)}"
-            )
-        if may_be_identifier and len(levels) >= max(
-            _IDENTIFIER_LEVELS, _IDENTIFIER_SHARE * len(codes)
-        ):
-            raise ValueError(
-                f"Column {self.name!r} has nearly a level for each row, like a name or an "
-                f"identifier. Drop it, or merge its rare levels. {as_category} "
-                f"Received: {len(levels):,} levels in {len(codes):,} rows"
-            )
-        check_spaces(self.name, levels)
-
-
-def check_spaces(name: Hashable, levels: Sequence[str]) -> None:
-    """Raises for two levels that differ only in the spaces around them."""
-    first_spelling: dict[str, str] = {}
-    for level in levels:
-        if (twin := first_spelling.setdefault(level.strip(), level)) != level:
-            raise ValueError(
-                f"Column {name!r} has levels that differ only in spaces. Remove them with "
-                f"`str.strip()`. Received: {twin!r} and {level!r}"
-            )
+            codes = self.values.codes
+            counts = np.bincount(codes[codes >= 0])
+            spellings.check_text(self.name, self.levels(), counts[counts > 0], may_be_identifier)
 
 
 def is_series(values: Any) -> bool:
@@ -155,9 +115,7 @@ def holds_numbers(values: np.ndarray) -> bool:
 
 def read_column(name: Hashable, values: Any) -> Column:
     """The column that a series of any library, or a list or array of one dimension, holds."""
-    if not isinstance(values, pd.Series):
-        is_foreign = is_series(values) and not isinstance(values, pd.Categorical)
-        values = _to_pandas(values) if is_foreign else pd.Series(values)
+    values = as_pandas(values)
     dtype = values.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return Column(name, "category", values.array)
@@ -171,6 +129,11 @@ def read_column(name: Hashable, values: Any) -> Column:
         inferred = pd.api.types.infer_dtype(values)
     if inferred in _NUMERIC_OBJECTS:
         return Column(name, "number", _numbers(values))
+    if (
+        inferred in ("date", "datetime")
+        and len({getattr(v, "tzinfo", 0) for v in values if v}) == 1
+    ):
+        return Column(name, "date", pd.to_datetime(values).array)  # That gives it `.dt`.
     if inferred in _DATE_OBJECTS:
         return Column(name, "date", values)
     if inferred != "string":
@@ -184,11 +147,20 @@ def read_column(name: Hashable, values: Any) -> Column:
     return Column(name, "text", text.remove_categories(blanks) if blanks else text)
 
 
-def _to_pandas(native: Any) -> pd.Series:
-    """A polars or Arrow column. polars's own conversion would need Arrow to be installed."""
-    if _is_arrow(native):
-        return native.to_pandas(integer_object_nulls=True, date_as_object=False)
-    series = nw.from_native(native, series_only=True)
+def as_pandas(values: Any) -> pd.Series:
+    """Any column as a series of pandas's own dtypes, with its time zone and order of levels."""
+    if isinstance(values, pd.Series):
+        if not isinstance(values.dtype, pd.ArrowDtype):
+            return values
+        values = nw.dependencies.get_pyarrow().array(values)
+    if _is_arrow(values):
+        return values.to_pandas(integer_object_nulls=True, date_as_object=False)
+    if isinstance(values, pd.Categorical | pd.Index) or not is_series(values):
+        return pd.Series(values)
+    # polars's own conversion would need Arrow to be installed.
+    series = nw.from_native(values, series_only=True)
+    if zone := getattr(series.dtype, "time_zone", None):
+        return pd.Series(series.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
     # A polars `Categorical` has no order of its own, unlike an `Enum`.
     if series.dtype == nw.Enum or series.dtype == nw.Categorical:
         levels = series.cat.get_categories().to_list() if series.dtype == nw.Enum else None
@@ -209,20 +181,6 @@ def _numbers(objects: np.ndarray) -> np.ndarray:
     if inferred not in ("integer", "boolean"):
         return as_floats(objects)
     return objects if pd.isna(objects).any() else np.array(objects.tolist())
-
-
-def _is_float(text: str) -> bool:
-    try:
-        return bool(np.isfinite(float(text)))
-    except ValueError:
-        return False
-
-
-def _date_error(name: Hashable, example: Any, other_fix: str = "") -> ValueError:
-    return ValueError(
-        f"Column {name!r} holds dates or times, which have no single coding. Turn it into numbers, "
-        f"such as the days since a start, or drop it. {other_fix}Received: {str(example)!r}"
-    )
 
 
 def check_complete(columns: Sequence[Column], advice: str) -> None:

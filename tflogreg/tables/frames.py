@@ -1,6 +1,8 @@
 """One interface for pandas, polars and Arrow tables."""
 
 import difflib
+import functools
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -39,11 +41,15 @@ class Table:
         """The labels of the rows."""
         return self._frame.index if self.is_pandas else pd.RangeIndex(self.num_rows)
 
+    @functools.cached_property
+    def _counts(self) -> Counter[Any]:
+        return Counter(self.names)
+
     def column(self, name: Hashable, needed_by: str = "the fit") -> Column:
         """The one column of that name."""
-        if name not in self.names:
+        if name not in self._counts:
             raise unknown_column(name, self.names, needed_by)
-        if self.names.count(name) > 1:
+        if self._counts[name] > 1:
             raise ValueError(f"`X` has several columns named {name!r}. Rename or drop all but one.")
         series = self._frame[name]
         return read_column(name, series if self.is_pandas else series.to_native())

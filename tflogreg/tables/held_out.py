@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from tflogreg.tables import outcomes
+from tflogreg.tables import outcomes, spellings
 from tflogreg.tables.arguments import as_weights, read_argument
 from tflogreg.tables.columns import check_complete
 from tflogreg.tables.data import Features
@@ -56,6 +57,15 @@ def read(features: Features, rows: Inputs, y: Any, sample_weight: Any, trials: A
     successes = outcomes.successes(per_row["y"], totals)
     kept, labels, weights = outcomes.ungroup(successes, totals, weights)
     return HeldOut(_take(rows, kept), labels, weights)
+
+
+def check_spellings(y: np.ndarray, classes: np.ndarray) -> None:
+    """Raises for a label that would count as a mistake only because of its case or spaces."""
+    if classes.dtype.kind in "OU" and y.dtype.kind in "OU":
+        known = [label for label in classes.tolist() if isinstance(label, str)]
+        for label in set(pd.unique(y.ravel()).tolist()).difference(known):
+            for own in known if isinstance(label, str) else ():
+                spellings.check_twins("y", [own, label])
 
 
 def _take(rows: Inputs, kept: np.ndarray) -> Inputs:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tflogreg.tables.arguments import as_matrix, as_offset, read_argument
+from tflogreg.tables.arguments import as_matrix, as_offset, check_in_line, read_argument
+from tflogreg.tables.coding import Coded
 from tflogreg.tables.columns import Column, check_complete
 from tflogreg.tables.data import Features
 from tflogreg.tables.frames import Table
@@ -35,6 +36,17 @@ class Inputs(NamedTuple):
         """The number of rows that were given."""
         return self.x.shape[0] if self.table is None else self.table.num_rows
 
+    def check_complete(self, advice: str) -> None:
+        """Raises if any row was left out."""
+        if self.rows is not None:
+            left_out = np.ones(self.num_rows, bool)
+            left_out[self.rows] = False
+            check_complete([c for c in self.columns if c.missing()[left_out].any()], advice)
+            raise ValueError(
+                f"A term of the formula has missing values. {advice} "
+                f"Received: {left_out.sum():,} of them, the first in row {left_out.argmax()}"
+            )
+
     def aligned(self, values: np.ndarray) -> np.ndarray:
         """Values for the complete rows, with NaN in the places of the others."""
         if self.rows is None:
@@ -51,6 +63,7 @@ def read(features: Features, X: Any, offset: Any, check_columns: Callable[[Any],
     if the fit can't take those columns.
     """
     table, coding, named = Table.of(X), features.coding, features.named or {}
+    check_in_line(X, {"offset": offset})
     columns: list[Column] = []
     x = None
     if table is None:
@@ -76,12 +89,14 @@ def read(features: Features, X: Any, offset: Any, check_columns: Callable[[Any],
     offsets = _read_offset(features, offset, table, num_rows)
     rows = None
     if features.has_formula:
-        missing = np.any([np.zeros(num_rows, bool), *(c.missing() for c in columns + offsets)], 0)
+        required = set(coding.required)  # type: ignore[union-attr]
+        needed = [column for column in columns if column.name in required] + offsets
+        missing = np.any([np.zeros(num_rows, bool), *(column.missing() for column in needed)], 0)
         rows = np.flatnonzero(~missing) if missing.any() else None
     elif columns:
         check_complete(columns, "Drop or fill those rows.")
     if x is None:
-        x = _coded(features, columns, rows, num_rows)
+        x, rows = _coded(features, columns, rows, num_rows)
     values = as_offset(offsets[0].take(rows)) if offsets else None
     return Inputs(x, values, table, (*columns, *offsets), rows)
 
@@ -93,19 +108,21 @@ def empty_frame(names: list[Any]) -> pd.DataFrame:
 
 def _coded(
     features: Features, columns: list[Column], rows: np.ndarray | None, num_rows: int
-) -> Any:
+) -> Coded:
     if features.coding is None:
-        return np.column_stack([column.numbers() for column in columns])
+        return Coded(np.column_stack([column.numbers() for column in columns]), None)
     num_rows = num_rows if rows is None else len(rows)
     if not num_rows:
-        return np.empty((0, len(features.coding.names)))
+        return Coded(np.empty((0, len(features.coding.names))), rows)
     if not features.has_formula:  # Columns whose names aren't text are matched by position.
         columns = [
             c._replace(name=n) for c, n in zip(columns, features.coding.columns, strict=True)
         ]
-    x = features.coding.matrix([column.take(rows) for column in columns], num_rows)
+    x, kept = features.coding.matrix([column.take(rows) for column in columns], num_rows)
+    if kept is not None:
+        rows = kept if rows is None else rows[kept]
     check_finite(x, features.coding.names, rows)
-    return x
+    return Coded(x, rows)
 
 
 def _read_offset(

@@ -10,7 +10,11 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.class_weight import compute_class_weight
 
 from tflogreg.tables.columns import Column, check_complete
+from tflogreg.tables.spellings import check_twins
 from tflogreg.validation import abridged
+
+# Between these numbers of classes, what a numeric outcome is depends on how it came.
+_FEW_CLASSES, _MANY_CLASSES = 10, 20
 
 
 class EncodedOutcome(NamedTuple):
@@ -65,6 +69,23 @@ def read(
     if y.kind == "category":
         order = np.argsort(y.values.categories.get_indexer(classes)).tolist()
     return EncodedOutcome(labels, classes, order, weights, factors)
+
+
+def check_classes(y: Column, classes: np.ndarray, is_formula: bool) -> None:
+    """Raises for a table's column whose classes are typing errors, or are a measurement."""
+    if y.kind in ("text", "other"):
+        check_twins(y.name, [label for label in classes.tolist() if isinstance(label, str)])
+    elif y.kind == "number" and y.values.ndim == 1 and len(classes) > _FEW_CLASSES:
+        is_numbered = classes[0] in (0, 1) and classes[-1] < 2 * len(classes)
+        is_many = len(classes) > _MANY_CLASSES
+        if (is_many or not is_numbered) if is_formula else (is_many and not is_numbered):
+            raise ValueError(
+                f"The outcome {y.name!r} looks like a measurement, and each of its values would be "
+                "a class. Compare it with a threshold, or pass the totals as `trials` if it counts "
+                f"successes. If these are classes, write `C({y.name})` on the left of a formula, "
+                f'or use `astype("category")`. Received: {len(classes):,} values from '
+                f"{classes[0]} to {classes[-1]}"
+            )
 
 
 def successes(y: Column, trials: np.ndarray) -> np.ndarray:

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from tflogreg.tables import outcomes
-from tflogreg.tables.arguments import as_matrix, as_offset, as_weights, read_argument
+from tflogreg.tables.arguments import as_matrix, as_offset, as_weights, check_in_line, read_argument
 from tflogreg.tables.coding import Coding, ColumnCoding
-from tflogreg.tables.columns import Column, check_complete, check_spaces, is_series
+from tflogreg.tables.columns import Column, check_complete, is_series, read_column
 from tflogreg.tables.data import Features, TrainingData
 from tflogreg.tables.frames import Table
+from tflogreg.tables.levels import Unseen
 from tflogreg.validation import check_finite
 
 
@@ -22,6 +23,7 @@ def read(
     intercept: bool,
     class_weight: Any,
     multilabel: bool,
+    unseen: Unseen,
 ) -> TrainingData:
     """The rows that `fit(X, **arguments)` is to fit. `multilabel` says whether `y` may be that."""
     table = Table.of(X)
@@ -36,26 +38,36 @@ def read(
         )
     num_rows = x.shape[0] if table is None else table.num_rows  # type: ignore[union-attr]
     per_row = {name: read_argument(name, v, table, num_rows) for name, v in arguments.items()}
+    check_in_line(X, arguments)
     features, rows, num_missing = Features(given=tuple(arguments)), None, 0
     if table is not None:
         if not num_rows:
             raise ValueError("`X` must have at least one row. Received: an empty table")
         coding: Coding | None
+        columns = [name for name in table.names if name not in named.values()]
+        copies = _copies_of_outcome(table, columns, arguments.get("y"))
         if formula is None:
-            columns = [name for name in table.names if name not in named.values()]
-            x, coding, rows = _read_columns(table, columns, per_row)
+            if copies:
+                raise ValueError(
+                    f"The outcome {copies[0]!r} is also a column of `X`, so it would predict "
+                    f"itself. Drop that column, or pass its name as y={copies[0]!r}."
+                )
+            x, coding, rows = _read_columns(table, columns, per_row, unseen)
         else:
-            x, coding, rows, num_missing = _read_formula(formula, intercept, table, named, per_row)
+            dot = [name for name in columns if name not in copies]
+            x, coding, rows, num_missing = _read_formula(
+                formula, intercept, table, dot, per_row, unseen
+            )
             columns, intercept = coding.columns, coding.intercept
         features = Features(columns, coding, named, features.given, formula is not None)
     if rows is not None:
         per_row = {name: column.take(rows) for name, column in per_row.items()}
     names = None if features.columns is None else [str(name) for name in features.columns]
     checked, y = _checked(per_row, class_weight, multilabel), per_row["y"]
-    # An array or a category says what its classes are, but a table's text may have typing errors.
-    is_column = y.kind == "text" or (y.kind == "other" and is_series(arguments.get("y")))
-    if table is not None and is_column:
-        check_spaces(y.name, [c for c in checked["classes"].tolist() if isinstance(c, str)])
+    # An array or a category says what its classes are, but a table's column may not hold classes.
+    given = arguments.get("y")
+    if given is None or isinstance(given, str) or is_series(given) or formula is not None:
+        outcomes.check_classes(y, checked["classes"], formula is not None)
     return TrainingData(
         x=x,
         features=features,
@@ -68,19 +80,27 @@ def read(
     )
 
 
-def _counted_rows(per_row: dict[str, Column], is_complete: np.ndarray) -> np.ndarray | None:
-    """The positions of the complete rows that have weight, or `None` if that is all of them."""
-    counts = is_complete.copy()
+def _copies_of_outcome(table: Table, names: list[Any], y: Any) -> list[Any]:
+    """The column that `y` was taken from, in a list of one, or an empty list."""
+    name = getattr(y, "name", None)
+    if not is_series(y) or name is None or names.count(name) != 1:
+        return []
+    ours, theirs = (pd.Series(c.values) for c in (table.column(name), read_column(name, y)))
+    return [name] if ours.equals(theirs) else []
+
+
+def _counts(per_row: dict[str, Column], num_rows: int) -> np.ndarray:
+    """How many single rows each row stands for, which is 0 if that is missing."""
+    counts = np.ones(num_rows)
     for name in ("sample_weight", "trials"):
         if name in per_row:
-            counts &= per_row[name].numbers() != 0
-    if not counts.any():
-        raise outcomes.no_weight()
-    return None if counts.all() else np.flatnonzero(counts)
+            values = np.where(per_row[name].missing(), 0, per_row[name].numbers())
+            counts *= as_weights(name, Column(name, "number", values))
+    return counts
 
 
 def _read_columns(
-    table: Table, names: list[Any], per_row: dict[str, Column]
+    table: Table, names: list[Any], per_row: dict[str, Column], unseen: Unseen
 ) -> tuple[Any, Coding | None, np.ndarray | None]:
     """A table's features without a formula, their coding, and the positions of the rows used."""
     if not names:
@@ -88,54 +108,61 @@ def _read_columns(
     if (x := table.numbers(names)) is not None:
         return x, None, None
     columns = [table.column(name) for name in names]
-    check_complete(columns, "Drop or fill those rows, or use a `formula`, which leaves them out.")
+    needed = columns + [per_row[name] for name in ("sample_weight", "trials") if name in per_row]
+    check_complete(needed, "Drop or fill those rows, or use a `formula`, which leaves them out.")
+    counts = _counts(per_row, table.num_rows)
+    if not counts.any():
+        raise outcomes.no_weight()
     # A level that occurs only in rows of weight 0 gets no coefficient.
-    has_levels = any(column.has_levels for column in columns)
-    rows = _counted_rows(per_row, np.ones(table.num_rows, bool)) if has_levels else None
-    columns = [column.take(rows) for column in columns]
-    coding = ColumnCoding.learn(columns, "trials" in per_row)
-    x = coding.matrix(columns, len(columns[0].values))
+    has_levels, rows = any(column.has_levels for column in columns), None
+    if has_levels and not counts.all():
+        rows = np.flatnonzero(counts)
+        columns, counts = [column.take(rows) for column in columns], counts[rows]
+    coding = ColumnCoding.learn(columns, counts, "trials" in per_row, unseen)
+    x = coding.matrix(columns, len(counts)).x
     check_finite(x, coding.names, rows)
     return x, coding if has_levels else None, rows
 
 
 def _read_formula(
-    text: Any, intercept: bool, table: Table, named: dict[str, str], per_row: dict[str, Column]
+    text: Any,
+    intercept: bool,
+    table: Table,
+    dot: list[Any],
+    per_row: dict[str, Column],
+    unseen: Unseen,
 ) -> tuple[Any, Any, np.ndarray | None, int]:
     """A formula's features and coding, the positions of the rows used, and the number incomplete.
 
     If the formula has a left side, that is stored in `per_row` as `y`.
     """
-    from tflogreg.tables import formula_coding, formulas  # These import formulaic.
+    from tflogreg.tables.formulas import parsing  # These import formulaic.
+    from tflogreg.tables.formulas.coding import FormulaCoding
 
     if not isinstance(text, str):
         raise ValueError(f'`formula` must be text, such as "y ~ a + b". Received: {text!r}')
-    available = [n for n in table.names if "." in text and n not in named.values()]
-    formula = formulas.Formula(text, tuple(map(str, available)), intercept)
-    left, terms = formula.parse()
-    if left is None and "y" not in per_row:
+    formula = parsing.parse(text, table.names, dot, intercept)
+    if formula.outcome is None and "y" not in per_row:
         raise outcomes.no_outcome()
-    factors = [factor for term in terms for factor in term.factors]
-    used = dict.fromkeys(n for factor in factors for n in formulas.columns_of(factor, table.names))
-    columns = [table.column(name, "the formula") for name in used]
-    if left is not None:
-        per_row["y"] = _agreed(formulas.outcome(formula, left, table), per_row.get("y"))
-    missing = {column.name: column.missing() for column in [*columns, *per_row.values()]}
-    is_complete = ~np.any([m if m.ndim == 1 else m.any(1) for m in missing.values()], 0)
-    if not is_complete.any():
-        counts = {name: int(m.sum()) for name, m in missing.items() if m.any()}
+    columns = {name: table.column(name, "the formula") for name in formula.columns()}
+    coding, counts = FormulaCoding.of(formula, columns), _counts(per_row, table.num_rows)
+    if counts.any() and (outcome := coding.outcome(table, counts)) is not None:
+        per_row["y"] = _agreed(outcome, per_row.get("y"))
+    needed = [*(columns[name] for name in coding.required), *per_row.values()]
+    is_complete = ~np.any([c.missing().reshape(table.num_rows, -1).any(1) for c in needed], 0)
+    counts *= is_complete
+    if not counts.any() and (is_complete.any() or not needed):
+        raise outcomes.no_weight()
+    x, rows = coding.learn(columns, counts, "trials" in per_row, unseen)
+    if x is None:
+        missing = {c.name: int(c.missing().sum()) for c in [*columns.values(), *per_row.values()]}
         raise ValueError(
-            "Every row has a missing value in a column that the fit uses. Leave the emptiest "
-            f"columns out of the formula. Received: these numbers of missing values, {counts}"
+            "Every row has a missing value in a term or an argument that the fit uses. Leave the "
+            "emptiest columns out of the formula. Received: these numbers of missing values, "
+            f"{ {name: count for name, count in missing.items() if count} }"
         )
-    rows = _counted_rows(per_row, is_complete)
-    num_rows = table.num_rows if rows is None else len(rows)
-    columns = [column.take(rows) for column in columns]
-    coding, x = formula_coding.FormulaCoding.learn(
-        formula, terms, columns, num_rows, "trials" in per_row
-    )
     check_finite(x, coding.names, rows)
-    return x, coding, rows, int((~is_complete).sum())
+    return x, coding, rows, int((~is_complete).sum() + np.count_nonzero(counts) - x.shape[0])
 
 
 def _agreed(outcome: Column, y: Column | None) -> Column:

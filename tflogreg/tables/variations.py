@@ -45,7 +45,10 @@ def recoded(rows: Inputs, coding: Any, variable: Variable, values: Any) -> Any:
         new = Column(own.name, "category", pd.Categorical.from_codes(codes, levels, is_ordered))
     else:
         new = Column(own.name, "number", np.broadcast_to(values, count).copy())
-    return coding.matrix([new if n == own.name else columns[n] for n in coding.columns], count)
+    x, kept = coding.matrix([new if n == own.name else columns[n] for n in coding.columns], count)
+    if kept is not None:
+        raise no_effect(variable)
+    return x
 
 
 def derivative(rows: Inputs, coding: Any, variable: Variable) -> Any:
@@ -59,7 +62,8 @@ def derivative(rows: Inputs, coding: Any, variable: Variable) -> Any:
         above = np.where(values <= high, np.minimum(values + step, high), values + step)
         below = np.where(values >= low, np.maximum(values - step, low), values - step)
         change = recoded(rows, coding, variable, above) - recoded(rows, coding, variable, below)
-        return sparse.diags(1 / (above - below)) @ change
+        # Where a term fills in a missing value, there is nothing to vary.
+        return sparse.diags(np.nan_to_num(1 / (above - below))) @ change
 
     step = _STEP * np.clip(np.abs(values), 1e-4 * spread, 0.1 * spread)
     finer, coarser = difference(step), difference(2 * step)
