@@ -161,5 +161,6 @@ def test_imports_run_one_way():
 
 def test_no_modules_import_each_other_in_a_circle():
     graph = {name: set(imported_modules(path)) for name, path in MODULES.items()}
-    assert "tflogreg.tables.formulas.coding" in graph["tflogreg.tables.training"]  # Inside a function.
+    # This import is inside a function.
+    assert "tflogreg.tables.formulas.coding" in graph["tflogreg.tables.training"]
     graphlib.TopologicalSorter(graph).prepare()  # Its `CycleError` lists the circle.

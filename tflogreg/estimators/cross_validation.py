@@ -165,6 +165,9 @@ class LogisticRegressionCV(Logistic):
         """
         return plotting.plot_path(self.path_, self._choices(), self.scoring, ax)
 
+    def _is_penalized(self) -> bool:
+        return True
+
     def _penalty_weights(self) -> tuple[Any, Any]:
         ratio = np.max(getattr(self, "l1_ratio_", self.l1_ratio))
         return ratio, ratio != 1

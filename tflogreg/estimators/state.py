@@ -61,18 +61,19 @@ def _features(fields: State) -> Features:
 def _coding(fields: State) -> Any:
     fields = fields | {"variables": [Variable(**variable) for variable in fields["variables"]]}
     if "factors" not in fields:
-        levels = {name: LevelCoding(**own) for name, own in fields["levels"].items()}
-        return ColumnCoding(**fields | {"levels": levels})
+        fields["levels"] = {name: LevelCoding(**own) for name, own in fields["levels"].items()}
+        return ColumnCoding(**fields)
     from tflogreg.tables.formulas import coding, factors, parsing  # These import formulaic.
 
     def factor(own: State) -> factors.Factor:
-        levels = own["levels"] and LevelCoding(**own["levels"])
-        expression = parsing.Expression(**own["expression"])
-        return factors.Factor(**own | {"expression": expression, "levels": levels})
+        own = own | {"expression": parsing.Expression(**own["expression"])}
+        own["levels"] = own["levels"] and LevelCoding(**own["levels"])
+        return factors.Factor(**own)
 
     fields["left"] = fields["left"] and factor(fields["left"])
     fields["factors"] = [factor(own) for own in fields["factors"]]
-    return coding.FormulaCoding(**fields | {"terms": [Term(**term) for term in fields["terms"]]})
+    fields["terms"] = [Term(**term) for term in fields["terms"]]
+    return coding.FormulaCoding(**fields)
 
 
 def _evidence(fields: State | str) -> Evidence | str:

@@ -51,7 +51,7 @@ class FormulaCoding:
             Term(":".join(f.name for f in own), [positions[f] for f in own], None, multiplier)
             for own, multiplier in formula.terms
         ]
-        left = formula.outcome and Factor.of(formula.outcome, columns)
+        left = Factor.of(formula.outcome, columns) if formula.outcome else None
         return cls(left, [Factor.of(f, columns) for f in used], terms, formula.intercept)
 
     @functools.cached_property

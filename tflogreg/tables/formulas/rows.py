@@ -77,7 +77,7 @@ def has_rows(values: Any, count: int) -> bool:
 
 def ndim(x: Rows) -> int:
     """The number of axes of an array with an entry for each known row, or else 0."""
-    return np.ndim(x.values) if has_rows(x.values, np.count_nonzero(x.known)) else 0
+    return np.ndim(x.values) if has_rows(x.values, int(np.count_nonzero(x.known))) else 0
 
 
 def rows_in(value: Any) -> Iterator[Rows]:
