@@ -37,10 +37,14 @@ def test_each_fold_is_standardised_by_its_own_rows():
     np.testing.assert_allclose(search.scores_[:, 0], expected, rtol=1e-5)
 
 
-def test_folds_that_are_too_large_to_keep_give_the_same_path(lasso, monkeypatch):
-    monkeypatch.setattr(folds, "_MAX_KEPT_BYTES", 0)
-    search = LogisticRegressionCV(l1_ratio=1, cv=3).fit(X, Y)
-    np.testing.assert_allclose(search.path_, lasso.path_, atol=1e-3)
+@pytest.mark.parametrize(
+    ("limit", "l1_ratio"), [("_MAX_KEPT_BYTES", 0), ("_MAX_KEPT_BYTES", 1), ("_MIN_SHARED", 0)]
+)
+def test_folds_may_start_again_or_run_side_by_side(limit, l1_ratio, monkeypatch):
+    search = LogisticRegressionCV(l1_ratio=l1_ratio, cv=3)
+    expected = search.fit(X, Y).path_
+    monkeypatch.setattr(folds, limit, 0)
+    np.testing.assert_allclose(search.fit(X, Y).path_, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("standardize", [None, False])

@@ -33,7 +33,7 @@ def test_a_path_is_extended_until_it_passes_the_best_strength(strengths):
 
 def test_stopping_early_fits_only_two_strengths_past_the_best():
     strengths = [1000, 10, 1, 0.1, 0.01, 0.001]
-    assert searched(valley, strengths, stop_early=True) == strengths[:5]
+    assert searched(valley, strengths, patience=2) == strengths[:5]
     assert searched(valley, strengths) == strengths
     steps, best = path.search(steps_at(valley, strengths))
     assert (len(steps), best) == (5, 2)
@@ -42,7 +42,7 @@ def test_stopping_early_fits_only_two_strengths_past_the_best():
 @pytest.mark.parametrize(("rise", "error"), [(0.005, 0), (0.05, 0.1)])
 def test_a_rise_that_is_slight_or_within_the_error_is_no_turn(rise, error):
     means = dict(zip(0.1 ** np.arange(7), [1, *[1 + rise] * 4, 0.5, 0.6], strict=True))
-    fitted = searched(lambda s: [means[s] - error, means[s] + error], list(means), stop_early=True)
+    fitted = searched(lambda s: [means[s] - error, means[s] + error], list(means), patience=2)
     assert fitted == list(means)
 
 

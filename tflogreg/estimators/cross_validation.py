@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FOLD_TOL = 1e-6  # Fitting a fold more exactly than this doesn't change its held-out score.
+# A path stops after this many powers of ten of clearly worse scores. Those that count or rank rows
+# move in jumps, and may dip before they rise.
+_PATIENCE, _NOISY_PATIENCE = 0.25, 1.0
+_SMOOTH_SCORES = (None, "neg_log_loss", "neg_brier_score")
 
 
 class LogisticRegressionCV(Logistic):
@@ -249,7 +253,8 @@ class LogisticRegressionCV(Logistic):
             strengths = default_strengths(whole, ratio, count)
         every = strengths.planned + strengths.reserve
         advance = split.walker(every, [_penalty(s, ratio) for s in every], stop_early)
-        return path.search_folds(advance, *strengths, stop_early=stop_early)
+        patience = _PATIENCE if self.scoring in _SMOOTH_SCORES else _NOISY_PATIENCE
+        return path.search_folds(advance, *strengths, patience=patience if stop_early else None)
 
     def _keep_paths(self, paths: dict[float, list[path.Step]]) -> None:
         steps = [step for own in paths.values() for step in own]

@@ -1,9 +1,11 @@
 """Splits the rows into folds, and walks all the folds down one path of strengths."""
 
 import dataclasses
+import functools
 import itertools
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from sklearn.model_selection import KFold, PredefinedSplit, check_cv
 from tflogreg import solvers
 from tflogreg.estimators.fitting import Problem
 from tflogreg.solvers import path
+from tflogreg.solvers.data import machine
+from tflogreg.solvers.data.design import LARGE
 from tflogreg.tables.data import TrainingData
 
 type Split = tuple[np.ndarray, np.ndarray]
@@ -21,6 +25,9 @@ type Split = tuple[np.ndarray, np.ndarray]
 # path decides whether to go on. Beyond them, one fold at a time does, and starts again from its
 # last fit.
 _MAX_KEPT_FOLDS, _MAX_KEPT_BYTES = 20, 2**30
+# Folds of more entries than this run side by side, up to the size at which the solver splits their
+# rows among threads itself. Under L1 the products are too small to gain from that.
+_MIN_SHARED = 2**18
 
 
 def split(cv: Any, data: TrainingData) -> list[Split]:
@@ -69,20 +76,25 @@ class Folds:
         x, count = self.data.x, len(self.splits)
         size = x.size * (12 if sparse.issparse(x) else max(x.itemsize, 4))
         keeps = pauses and count <= _MAX_KEPT_FOLDS and count * size <= _MAX_KEPT_BYTES
+        is_shared = _MIN_SHARED < x.size <= LARGE and not (sparse.issparse(x) or penalties[0].l1)
+        threads = machine.thread_count() if is_shared else 1
         kept: dict[int, tuple[Iterator[solvers.Fit], TrainingData]] = {}
         steps: list[path.Step] = []
 
-        def advance_fold(fold: int, number: int) -> list[tuple[solvers.Fit, float]]:
+        def fit_fold(fold: int, number: int) -> tuple[list[solvers.Fit], TrainingData]:
             start = steps[-1].fits[fold] if steps else None
             rest = penalties[len(steps) :][: None if keeps else number]
             remaining, held_out = kept.get(fold) or self._begin(fold, rest, start)
             if keeps:
                 kept[fold] = remaining, held_out
-            fits = list(itertools.islice(remaining, number))
-            return list(zip(fits, self.score(fits, held_out), strict=True))
+            return list(itertools.islice(remaining, number)), held_out
 
         def advance(number: int) -> list[path.Step]:
-            by_fold = [advance_fold(fold, number) for fold in range(count)]
+            fit = functools.partial(fit_fold, number=number)
+            by_fold = [
+                list(zip(fits, self.score(fits, held_out), strict=True))
+                for fits, held_out in _map(fit, range(count), threads)
+            ]
             for results in zip(*by_fold, strict=True):
                 fits, scores = zip(*results, strict=True)
                 steps.append(path.Step(strengths[len(steps)], fits, [-s for s in scores]))
@@ -101,3 +113,12 @@ class Folds:
         problem = self.pose(dataclasses.replace(data, sample_weight=weights))
         held_out = data.take(test[data.sample_weight[test] > 0]).ungrouped()
         return problem.fits(penalties, start, **self.limits), held_out
+
+
+def _map(function: Callable[[int], Any], folds: Iterable[int], threads: int) -> Iterator[Any]:
+    """Like `map`. The pool is not the solver's, on whose threads a fold may have to wait."""
+    if threads == 1:
+        yield from map(function, folds)
+        return
+    with machine.blas_threads(1), ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(function, folds, buffersize=threads)

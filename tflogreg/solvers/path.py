@@ -19,7 +19,6 @@ _NEGLIGIBLE_LOSS = 0.01
 
 # A loss is clearly worse than the lowest if it exceeds it by its standard error and by this share.
 _CLEAR_RISE = 0.01
-_TURN_STEPS, _TURN_DECADES = 2, 0.25  # It has turned once it has stayed so for both of these.
 # A path is extended while a power of ten gains this share of the first loss.
 _SMALLEST_GAIN = 1e-4
 
@@ -73,7 +72,7 @@ def search_folds(
     strengths: Sequence[float],
     reserve: Sequence[float] = (),
     *,
-    stop_early: bool = False,
+    patience: float | None = None,
 ) -> list[Step]:
     """The steps of a cross-validated path.
 
@@ -81,18 +80,18 @@ def search_folds(
         advance: Fits and scores so many more of `strengths` and then of `reserve`.
         strengths: The path, strongest first.
         reserve: Weaker strengths, which are tried while the last step is best and still gains.
-        stop_early: Whether to leave out the rest of the path once the loss has clearly turned.
+        patience: The rest of the path is left out once the loss has been clearly worse than its
+            lowest over this many powers of ten. By default all of it is fitted.
     """
     steps: list[Step] = []
-    patience = len(strengths)
-    if stop_early:
-        decades = math.log10(strengths[0] / strengths[1])
-        patience = max(round(_TURN_DECADES / decades), _TURN_STEPS)
+    allowed = len(strengths)
+    if patience is not None:
+        allowed = max(round(patience / math.log10(strengths[0] / strengths[1])), 1)
     # The path can't turn in fewer steps than are due, so none is fitted in vain.
-    due = patience + 1
+    due = allowed + 1
     while due > 0 and len(steps) < len(strengths):
         steps += advance(min(due, len(strengths) - len(steps)))
-        due = patience - _steps_clearly_worse(steps)
+        due = allowed - _steps_clearly_worse(steps)
     for _ in reserve:
         if not _is_still_gaining(steps):
             break
