@@ -32,7 +32,7 @@ def test_a_path_is_extended_until_it_passes_the_best_strength(strengths):
 
 
 def test_stopping_early_fits_only_two_strengths_past_the_best():
-    strengths = [1000, 10, 1, 0.1, 0.01, 0.001]
+    strengths = [100, 10, 1, 0.1, 0.01, 0.001]
     assert searched(valley, strengths, patience=2) == strengths[:5]
     assert searched(valley, strengths) == strengths
     steps, best = path.search(steps_at(valley, strengths))
