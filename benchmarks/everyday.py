@@ -1,23 +1,20 @@
 """Everyday jobs through the estimators, validation included, against the fastest peer.
 
-    python -m benchmarks.everyday [WORD...] [--tuning] [--peers FILE]
+    python -m benchmarks.everyday [WORD...] [--tuning]
 
 A `WORD` chooses the jobs whose names contain it. Each peer's tolerance is tightened until its
-objective is within 1e-6 of ours, relatively, and the fastest such peer is timed
-beside our estimator at its defaults. `LinearSVC` penalises the intercept, so it never gets that
-close, but it counts at its default tolerance all the same.
+objective is within 1e-6 of ours, relatively, and the fastest such peer is timed beside our
+estimator. Where our default penalty standardises, the peer's time includes doing so in NumPy.
+`LinearSVC` penalises the intercept, so it never gets that close, but it counts at its default
+tolerance all the same. A job leaves out the peers that are far behind on its kind of data.
 
-The solver was tuned on the sizes that `--tuning` runs. `--peers` keeps the chosen peers in a file,
-so that a later run can skip the search.
+The solver was tuned on the sizes that `--tuning` runs.
 """
 
 import argparse
-import json
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,12 +31,13 @@ from tflogreg.estimators import LinearSVM, LogisticRegression, LogisticRegressio
 GAP = 1e-6
 L2 = 1e-4  # This is the estimators' default.
 TOLERANCES = (None, 1e-5, 1e-6, 1e-7, 1e-8, 1e-10)
+SLOW = 0.7  # A peer that takes this many seconds is timed only once.
 
 
 class Job(NamedTuple):
     """Our call, the peers' calls, and the objectives of what any of them returns.
 
-    A peer's call takes its tolerance as `tol`. The first peer is the one that users get by default.
+    A peer's call takes its tolerance as `tol`.
     """
 
     ours: Callable[[], Any]
@@ -47,10 +45,8 @@ class Job(NamedTuple):
     objectives: Callable[[Any], Any]
 
 
-def objective(
-    x: Any, y: np.ndarray, loss: str, l1: float, l2: float, coef: Any, bias: Any
-) -> float:
-    """The mean loss plus the penalty, in float64."""
+def objective(x: Any, y: np.ndarray, loss: str, l1: float, l2: Any, coef: Any, bias: Any) -> float:
+    """The mean loss plus the penalty, in float64. `l2` may differ between the features."""
     coef = np.atleast_2d(coef).astype(np.float64)
     scores = x @ coef.T + bias
     signs = 2.0 * (y[:, None] == (np.arange(len(coef)) if len(coef) > 1 else 1)) - 1
@@ -60,11 +56,11 @@ def objective(
         losses = -special.log_expit(signs * scores)
     else:
         losses = -special.log_softmax(scores, 1)[signs > 0]
-    return losses.sum() / len(y) + l1 * np.abs(coef).sum() + l2 * np.square(coef).sum()
+    return losses.sum() / len(y) + l1 * np.abs(coef).sum() + (l2 * np.square(coef)).sum()
 
 
-def _fit(x: Any, y: np.ndarray, make: Callable, tol_name: str = "tol", **fixed: Any) -> Callable:
-    def call(**options: Any) -> Any:
+def _fitter(make: Callable, tol_name: str = "tol", **fixed: Any) -> Callable:
+    def call(x: Any, y: np.ndarray, **options: Any) -> Any:
         # A default run keeps the default limit on iterations too.
         tight = {tol_name: options["tol"], "max_iter": 5000} if options else {}
         return make(**fixed, **tight).fit(x, y)
@@ -72,36 +68,67 @@ def _fit(x: Any, y: np.ndarray, make: Callable, tol_name: str = "tol", **fixed: 
     return call
 
 
-def logistic(x: Any, y: np.ndarray, l1: float = 0.0) -> Job:
-    from glum import GeneralizedLinearRegressor
-    from skglm import SparseLogisticRegression
+def _default_job(x: Any, y: np.ndarray, loss: str, ours: Callable, peers: dict) -> Job:
+    """A job under our default penalty, which is on the standardised columns of a dense matrix."""
+    if sparse.issparse(x):
+        return _given_job(x, y, loss, 0.0, L2, ours, peers)
+    is_unscaled = ((x == 0) | (x == 1)).all(0) | (x == x[0]).all(0)
+    scales = np.where(is_unscaled, 1.0, x.std(0, np.float64))
 
-    l2, classes = L2 * (not l1), y.max() + 1
-    sklearn = partial(_fit, x, y, linear_model.LogisticRegression, alpha=len(y) * (l1 + 2 * l2))
-    glum = partial(_fit, x, y, GeneralizedLinearRegressor, "gradient_tol", family="binomial")
-    if l1:
-        solver = "newton-cd-gram" if len(y) >= x.shape[1] else "newton-cd"  # Its default for L1.
-        peers = {
-            solver: sklearn(solver=solver, l1_ratio=1),
-            "skglm": _fit(x, y, SparseLogisticRegression, alpha=l1),
-        }
+    def on_standardized(peer: Callable, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+        z = x - (means := x.mean(0))
+        z /= (spreads := np.where(is_unscaled, 1, np.sqrt(np.einsum("ij,ij->j", z, z) / len(z))))
+        coef, bias = _weights(peer(z, y, **options))
+        return coef / spreads, bias - coef / spreads @ means
+
+    calls = {name: partial(on_standardized, peer) for name, peer in peers.items()}
+    objectives = partial(objective, x, y, loss, 0.0, L2 * scales**2)
+    return Job(lambda: _weights(ours().fit(x, y)), calls, lambda fit: objectives(*fit))
+
+
+def _given_job(
+    x: Any, y: np.ndarray, loss: str, l1: float, l2: float, ours: Callable, peers: dict
+) -> Job:
+    """A job under a penalty that the user gives, which is on the columns as they are."""
+    calls = {name: partial(peer, x, y) for name, peer in peers.items()}
+    fit = partial(_fitter(ours, l1=l1, l2=l2), x, y)
+    return Job(fit, calls, lambda model: objective(x, y, loss, l1, l2, *_weights(model)))
+
+
+def _weights(model: Any) -> tuple[np.ndarray, np.ndarray]:
+    return model.coef_, model.intercept_
+
+
+def logistic(x: Any, y: np.ndarray, l1: float = 0.0, is_default: bool = True) -> Job:
+    l2, classes, is_narrow = L2 * (not l1), y.max() + 1, x.shape[1] < 200
+    sklearn = partial(_fitter, linear_model.LogisticRegression, alpha=len(y) * (l1 + 2 * l2))
+    if l1 and is_narrow:
+        peers = {"newton-cd-gram": sklearn(solver="newton-cd-gram", l1_ratio=1)}
+    elif l1:
+        from skglm import SparseLogisticRegression
+
+        peers = {"skglm": _fitter(SparseLogisticRegression, alpha=l1)}
+        peers["newton-cd"] = sklearn(solver="newton-cd", l1_ratio=1)
     else:
-        is_small = classes * x.shape[1] < 1000
-        solvers = ["lbfgs", "newton-cg"] + ["newton-cholesky"] * int(is_small)
-        peers = {name: sklearn(solver=name) for name in solvers + ["sag"] * sparse.issparse(x)}
-    if classes == 2 and x.shape[1] < 1000:  # On wider data, glum's Hessian takes seconds.
-        peers["glum"] = glum(alpha=l1 + 2 * l2, l1_ratio=float(l1 > 0))
-    ours = _fit(x, y, LogisticRegression, l1=l1, l2=l2)
-    return Job(ours, peers, lambda m: objective(x, y, "log", l1, l2, m.coef_, m.intercept_))
+        solvers = ["newton-cg"] + ["newton-cholesky", "lbfgs"] * is_narrow
+        solvers += ["lbfgs"] * (len(y) < 1000 and not is_narrow)
+        peers = {name: sklearn(solver=name) for name in solvers}
+    if classes == 2 and is_narrow:
+        from glum import GeneralizedLinearRegressor as Glum
+
+        penalty = {"alpha": l1 + 2 * l2, "l1_ratio": float(l1 > 0)}
+        peers["glum"] = _fitter(Glum, "gradient_tol", family="binomial", **penalty)
+    if l1 or not is_default:
+        return _given_job(x, y, "log", l1, l2, LogisticRegression, peers)
+    return _default_job(x, y, "log", LogisticRegression, peers)
 
 
 def support_vectors(x: Any, y: np.ndarray, loss: str = "squared_hinge") -> Job:
     strength = 1 / (2 * L2 * len(y))
-    peers = {"LinearSVC": _fit(x, y, svm.LinearSVC, C=strength, loss=loss)}
+    peers = {"LinearSVC": _fitter(svm.LinearSVC, C=strength, loss=loss)}
     if loss == "hinge" and y.max() == 1:
-        peers["SVC"] = _fit(x, y, svm.SVC, C=strength, kernel="linear")
-    ours = _fit(x, y, LinearSVM, loss=loss)
-    return Job(ours, peers, lambda m: objective(x, y, loss, 0, L2, m.coef_, m.intercept_))
+        peers["SVC"] = _fitter(svm.SVC, C=strength, kernel="linear")
+    return _default_job(x, y, loss, partial(LinearSVM, loss=loss), peers)
 
 
 def summary(x: np.ndarray, y: np.ndarray) -> Job:
@@ -121,9 +148,9 @@ def summary(x: np.ndarray, y: np.ndarray) -> Job:
 
 
 def cross_validation(x: np.ndarray, y: np.ndarray) -> Job:
-    """The peer gets our default penalties and folds, and is judged on every fit of every fold."""
+    """Both get the same penalties and folds, and the peer is judged on every fit of every fold."""
     x, y = x[: len(y) // 5 * 5], y[: len(y) // 5 * 5]  # So one alpha is one penalty in all folds.
-    strengths = LogisticRegressionCV().fit(x, y).penalties_
+    strengths = np.geomspace(1, 1e-4, 10)
     folds = [train for train, _ in StratifiedKFold(5).split(x, y)]
     options = {"l1_ratios": (0,), "scoring": "neg_log_loss"}
     options["alphas"] = 2 * strengths * len(folds[0])
@@ -140,10 +167,10 @@ def cross_validation(x: np.ndarray, y: np.ndarray) -> Job:
         ]
 
     peers = {
-        solver: _fit(x, y, linear_model.LogisticRegressionCV, solver=solver, **options)
-        for solver in ("lbfgs", "newton-cg", "newton-cholesky")
+        solver: partial(_fitter(linear_model.LogisticRegressionCV, solver=solver, **options), x, y)
+        for solver in ("newton-cholesky", "lbfgs", "newton-cg")
     }
-    return Job(_fit(x, y, LogisticRegressionCV), peers, objectives)
+    return Job(lambda: LogisticRegressionCV(strengths).fit(x, y), peers, objectives)
 
 
 def prediction(rows: int, columns: int, classes: int, method: str) -> Job:
@@ -166,9 +193,12 @@ def jobs(tuning: bool) -> Iterator[tuple[str, Callable[[], Job]]]:
 
     yield "iris", lambda: logistic(*bundled("iris"))
     yield "breast cancer", lambda: logistic(*bundled("breast_cancer"))
-    yield "breast cancer, standardised", lambda: logistic(*bundled("breast_cancer", True))
+    yield (
+        "breast cancer, given L2",
+        lambda: logistic(*bundled("breast_cancer", True), is_default=False),
+    )
     yield "digits", lambda: logistic(*bundled("digits"))
-    yield "digits, standardised", lambda: logistic(*bundled("digits", True))
+    yield "digits, given L2", lambda: logistic(*bundled("digits", True), is_default=False)
     table = "table {:,} × {}"
     yield sized(table, logistic, data.table, (5000, 10), (6000, 14))
     yield sized(table, logistic, data.table, (50_000, 10), (42_000, 12))
@@ -208,55 +238,64 @@ def jobs(tuning: bool) -> Iterator[tuple[str, Callable[[], Job]]]:
         yield f"{method}, {rows:,} rows", partial(prediction, rows, 30 if tuning else 50, 4, method)
 
 
-def choose_peer(job: Job, best: np.ndarray, is_small: bool) -> dict[str, Any]:
-    """The fastest settings that come close enough, and what the first peer's defaults reach."""
+class Trial(NamedTuple):
+    """A peer's settings, its seconds, and the excess of its objective over ours."""
 
-    def run(name: str, tol: float | None, threads: int | None) -> dict[str, Any]:
-        call = partial(job.peers[name], tol=tol) if tol else job.peers[name]
+    name: str
+    tol: float | None
+    threads: int | None
+    seconds: float
+    gap: float
+
+
+def _call(job: Job, name: str, tol: float | None) -> Callable[[], Any]:
+    return partial(job.peers[name], tol=tol) if tol else job.peers[name]
+
+
+def choose_peer(job: Job, best: np.ndarray, is_small: bool) -> Trial:
+    """The fastest settings that come close enough."""
+
+    def run(name: str, tol: float | None, threads: int | None) -> Trial:
         with threadpool_limits(threads):
-            seconds, result = timed(call)
-            if seconds < 0.05 or name == "skglm":  # The first call of skglm compiles it.
-                seconds = min(timed(call)[0] for _ in range(2))
-        gap = float(np.max(job.objectives(result) / best - 1))
-        return {"name": name, "tol": tol, "threads": threads, "s": seconds, "gap": gap}
+            seconds, result = timed(_call(job, name, tol))
+            if seconds < 0.03 or name == "skglm":  # The first call of skglm compiles it.
+                seconds = min(timed(_call(job, name, tol))[0] for _ in range(2))
+        return Trial(name, tol, threads, seconds, float(np.max(job.objectives(result) / best - 1)))
 
     # BLAS's threads can slow a small fit a hundredfold, so such a search starts without them.
     likely, other = (1, None) if is_small else (None, 1)
-    close, far = [], []
-    for name in reversed(job.peers):
+    close: list[Trial] = []
+    far = []
+    for name in job.peers:
         for tol in TOLERANCES:
             trial = run(name, tol, likely)
-            counts = trial["gap"] <= GAP or name == "LinearSVC"
-            is_hopeless = any(2 * found["s"] < trial["s"] for found in close)
-            if counts:
-                close += [trial] if is_hopeless else [trial, run(name, tol, other)]
-            if counts or any(1.5 * found["s"] < trial["s"] for found in close):
+            is_close = trial.gap <= GAP or name == "LinearSVC"
+            (close if is_close else far).append(trial)
+            if is_close or any(found.seconds < trial.seconds for found in close):
                 break
-            far.append(trial)
-    fastest = min(close, key=lambda t: t["s"]) if close else min(far, key=lambda t: t["gap"])
-    return {"fastest": fastest, "default": run(next(iter(job.peers)), None, None)}
+    if not close:
+        return min(far, key=lambda trial: trial.gap)
+    fastest = min(close, key=lambda trial: trial.seconds)
+    if fastest.seconds > SLOW:
+        return fastest
+    return min(fastest, run(fastest.name, fastest.tol, other), key=lambda trial: trial.seconds)
 
 
-def compare(name: str, job: Job, chosen: dict[str, Any]) -> tuple[list[str], float]:
+def compare(name: str, job: Job) -> tuple[list[str], float]:
     first, result = timed(job.ours)
-    ours = np.asarray(job.objectives(result))
-    if name not in chosen:
-        chosen[name] = choose_peer(job, ours, first < 0.2)
-    fastest, default = chosen[name]["fastest"], chosen[name]["default"]
-    tol = fastest["tol"]
-    peer = partial(job.peers[fastest["name"]], **({"tol": tol} if tol else {}))
+    peer = choose_peer(job, np.asarray(job.objectives(result)), first < 0.1)
     # Each side runs alone, as the peer's idle BLAS threads would go on spinning during our turn.
-    repeats = 3 if fastest["s"] < 1 else 1
-    with threadpool_limits(fastest["threads"]):
-        theirs = medians({"peer": peer}, repeats, 0.2)["peer"]
-    seconds = medians({"ours": job.ours}, 3, 0.4)["ours"]
-    settings = fastest["name"] + f", tol={tol or 0:g}" * bool(tol)
-    settings += ", 1 thread" * bool(fastest["threads"])
+    theirs = peer.seconds
+    if theirs < SLOW:
+        with threadpool_limits(peer.threads):
+            theirs = medians({"peer": _call(job, peer.name, peer.tol)}, 3, 0.1)["peer"]
+    seconds = medians({"ours": job.ours}, 3, 0.3)["ours"]
+    settings = peer.name + f", tol={peer.tol or 0:g}" * bool(peer.tol)
+    settings += ", 1 thread" * bool(peer.threads)
     times = [
         f"{1000 * s:,.{max(2 - int(np.log10(1000 * s)), 0)}f}" for s in (first, seconds, theirs)
     ]
-    row = [name, *times[:2], settings, times[2], f"{fastest['gap']:+.0e}"]
-    row += [f"{1000 * default['s']:,.1f}", f"{default['gap']:+.0e}", f"{theirs / seconds:.2f}×"]
+    row = [name, *times[:2], settings, times[2], f"{peer.gap:+.0e}", f"{theirs / seconds:.2f}×"]
     return row, theirs / seconds
 
 
@@ -264,26 +303,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
     parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--peers", type=Path)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    chosen = (
-        json.loads(options.peers.read_text()) if options.peers and options.peers.exists() else {}
-    )
     ratios = []
 
     def rows() -> Iterator[list[str]]:
         for name, prepare in jobs(options.tuning):
             if any(word in name for word in options.words):
-                row, ratio = compare(name, prepare(), chosen)
+                row, ratio = compare(name, prepare())
                 ratios.append(ratio)
-                if options.peers:
-                    options.peers.write_text(json.dumps(chosen))
-                print(*row, sep=" | ", file=sys.stderr)
                 yield row
 
-    header = ["Job", "First, ms", "Later, ms", "Fastest peer", "Peer, ms", "Peer's excess"]
-    print_table([*header, "Default, ms", "Default's excess", "Ratio"], rows())
+    header = ["Job", "First, ms", "Later, ms", "Fastest peer", "Peer, ms", "Peer's excess", "Ratio"]
+    print_table(header, rows())
     print(f"\nGeometric mean {geometric_mean(ratios):.2f}×, lowest {min(ratios):.2f}×")
 
 

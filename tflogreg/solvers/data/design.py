@@ -22,7 +22,7 @@ LARGE = 2**21
 
 _BLOCK_ENTRIES = 2**21  # A block stays in the shared cache between a pass's two products.
 _CONVERTED_ENTRIES = 2**18  # The same, for a block that is converted anew in every pass.
-_BLOCK_SCORES = 2**18  # The temporary arrays of a loss stay in a core's own cache.
+_BLOCK_SCORES = 2**16  # The temporary arrays of a loss stay in a core's own cache.
 _MAX_PARALLEL_GRAM_ENTRIES = 2**22  # Each thread holds its own copy of the Gram matrices.
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
