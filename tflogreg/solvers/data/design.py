@@ -22,7 +22,7 @@ LARGE = 2**21
 
 _BLOCK_ENTRIES = 2**21  # A block stays in the shared cache between a pass's two products.
 _CONVERTED_ENTRIES = 2**18  # The same, for a block that is converted anew in every pass.
-_BLOCK_SCORES = 2**16  # The temporary arrays of a loss stay in a core's own cache.
+_BLOCK_SCORES, _MAX_BLOCK_SCORES = 2**15, 2**18  # A loss's temporary arrays stay in a core's cache.
 _MAX_PARALLEL_GRAM_ENTRIES = 2**22  # Each thread holds its own copy of the Gram matrices.
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -188,7 +188,12 @@ class Design:
 
     def num_blocks(self, num_scores: int) -> float:
         """About how many blocks all the workers have."""
-        return max(self.entries / _BLOCK_ENTRIES, self.num_rows * num_scores / _BLOCK_SCORES, 1)
+        return max(self.entries / _BLOCK_ENTRIES, self.num_rows / self._block_rows(num_scores), 1)
+
+    def _block_rows(self, num_scores: int) -> float:
+        """The most rows of a block. Small ones pay only in NumPy, and for a small gradient."""
+        rows = math.inf if self._place else max(_BLOCK_SCORES / num_scores, 32 * self.width)
+        return min(rows, _MAX_BLOCK_SCORES / num_scores)
 
     def _split(self, chunks: Iterable[Rows], num_scores: int) -> Iterator[Block]:
         index = 0
@@ -200,7 +205,7 @@ class Design:
             # Each block returns a whole gradient, which should cost less than its products.
             least_rows = 4 if self.is_sparse else 256 if convert else 64
             entries = max(entries, self.width * least_rows, 1)
-            pieces = math.ceil(max(x.size / entries, count * num_scores / _BLOCK_SCORES, 1))
+            pieces = math.ceil(max(x.size / entries, count / self._block_rows(num_scores), 1))
             pieces += pieces % 2 if pieces > 1 else 0  # An even number suits two threads or more.
             step = max(math.ceil(count / pieces), 1)
             for start in range(0, max(count, 1), step):
