@@ -137,7 +137,9 @@ class Design:
 
     def with_rows(self, chunks: Iterable[Rows], **options: Any) -> Design:
         """A design of other rows, which are held as these are. `options` are the constructor's."""
-        memory = machine.spare_memory() if self._spool.in_memory else 0
+        # Asking for the free memory takes milliseconds, and a copy of a small design always fits.
+        is_small = self._own_entries <= 2 * LARGE
+        memory = self._spool.in_memory and (math.inf if is_small else machine.spare_memory())
         spool = Spool(chunks, memory, self.feature_names)
         return Design(spool, dtype=self.dtype, workers=self.workers, **options).in_float64
 

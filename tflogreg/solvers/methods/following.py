@@ -13,7 +13,7 @@ from tflogreg.solvers.methods import hessians, lasso, verdict
 from tflogreg.solvers.methods.descent import Ending, Outcome, StepCounter
 from tflogreg.solvers.methods.estimates import BlockDiagonal
 from tflogreg.solvers.methods.preconditioner import MAX_EXACT_PARAMETERS
-from tflogreg.solvers.objective import Objective, Point, smallest_subgradient
+from tflogreg.solvers.objective import Objective, Point
 
 NEAR = 0.98
 """A weight may be about to leave 0 if its gradient is this share of its penalty."""
@@ -23,6 +23,7 @@ _LEAST_SPARE = 32  # The Hessian covers this many zero weights, or half as many 
 _ALL_COLUMNS = 128  # Up to this width, gathering columns costs as much as it saves.
 _DRIFT = 1.5  # Each row's curvature in the Hessian is within this factor of the true one.
 _INEXACT_PASSES, _MAX_PASSES = 2, 10  # After the first few, the Hessian is made anew each time.
+_KEPT = 0.8  # A step that an outlier holds back leaves that row about half its curvature, or less.
 _NOISE = 1e-12  # The relative rounding error of a value.
 
 
@@ -127,35 +128,36 @@ class Follower:
     def _correct(
         self, objective: Objective, theta: np.ndarray, tol: float, steps: StepCounter
     ) -> Outcome | None:
-        highest = np.inf
+        highest, close = np.inf, None
         for count in range(min(_MAX_PASSES, steps.limit)):
             point = objective.at(theta)
             if not point.value < highest:
                 return None
             steps.count(point.value)
+            if close and _keeps_curvature(close, point):
+                self._remember(theta, point.gradient - objective.ridge * theta)
+                return Outcome(theta, point.value, Ending.OPTIMUM)
             if not (hessian := self._hessian_at(objective, point, count >= _INEXACT_PASSES)):
                 return None
-            step, size = (
-                hessian.step(objective, theta, point.gradient),
-                objective.magnitude(point.value),
-            )
-            gap = 0.5 * abs(
-                np.vdot(step, smallest_subgradient(theta, point.gradient, objective.l1))
-            )
+            step = hessian.step(objective, theta, point.gradient)
+            gap = 0.5 * abs(np.vdot(step, objective.steepest(point)))
+            size = objective.magnitude(point.value)
             allowed = verdict.allowed_gap(tol) * size
-            if _DRIFT * gap <= tol * size and verdict.is_credible(
-                objective, point, gap, True, allowed
-            ):
-                estimate = BlockDiagonal([hessian.matrix], [hessian.columns])
-                if verdict.behind_damping(objective, estimate, point, step, allowed):
-                    return None
+            close = point if _DRIFT * gap <= tol * size else None
+            estimate = BlockDiagonal([hessian.matrix], [hessian.columns])
+            if close and verdict.behind_damping(objective, estimate, point, step, allowed):
+                return None
+            if close and verdict.is_credible(objective, point, gap, True, allowed):
                 gradient = point.gradient - objective.ridge * theta + hessian.times(step)
-                self._optima = [*self._optima[-1:], (theta + step, gradient)]
+                self._remember(theta + step, gradient)
                 # The value holds after the last step only if that step is too short to show.
                 last = theta + step if gap < _NOISE * size else theta
                 return Outcome(last, point.value, Ending.OPTIMUM)
             theta, highest = theta + step, point.value + _NOISE * size
         return None
+
+    def _remember(self, theta: np.ndarray, gradient: np.ndarray) -> None:
+        self._optima = [*self._optima[-1:], (theta, gradient)]
 
     def _hessian_at(self, objective: Objective, point: Point, anew: bool) -> _CarriedHessian | None:
         """One that covers the weights that can move, unless they are too many."""
@@ -170,6 +172,12 @@ class Follower:
         fits = 0 < len(columns) <= MAX_EXACT_PARAMETERS
         self._hessian = _CarriedHessian(objective, point, columns) if fits else None
         return self._hessian
+
+
+def _keeps_curvature(before: Point, after: Point) -> bool:
+    """Whether no row's curvature has faded over a step. If so, no outlier hid any gain from it."""
+    pairs = ((rows, after.hessians[index]) for index, rows in before.hessians.items())
+    return all((new.diagonal() >= _KEPT * old.diagonal()).all() for old, new in pairs)
 
 
 def _columns_to_cover(objective: Objective, eagerness: np.ndarray) -> np.ndarray:

@@ -17,8 +17,8 @@ from tflogreg.solvers.factors import Factors, FeaturePenalties
 from tflogreg.solvers.methods.following import NEAR
 from tflogreg.solvers.solution import Fit, Penalty
 
-_BATCH_SCORES = 12  # One product checks so many scores for little more than the cost of one.
-_LEAST_SPARE, _SPARE = 300, 4  # A batch tries so many unused features, and so many for each used.
+_BATCH_SCORES = 20  # One product checks so many scores for little more than the cost of one.
+_LEAST_SPARE, _SPARE = 400, 4  # A batch tries so many unused features, and so many for each used.
 _MAX_SHARE = 1 / 4  # A copy of more than this share of the features would save too little.
 
 type Path = Callable[[Design, Sequence[Penalty], Factors, Fit | None], Iterator[Fit]]
