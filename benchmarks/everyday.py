@@ -13,7 +13,7 @@ The solver was tuned on the sizes that `--tuning` runs.
 
 import argparse
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ class Job(NamedTuple):
     """
 
     ours: Callable[[], Any]
-    peers: dict[str, Callable[..., Any]]
+    peers: Mapping[str, Callable[..., Any]]
     objectives: Callable[[Any], Any]
 
 
@@ -152,7 +152,7 @@ def cross_validation(x: np.ndarray, y: np.ndarray) -> Job:
     x, y = x[: len(y) // 5 * 5], y[: len(y) // 5 * 5]  # So one alpha is one penalty in all folds.
     strengths = np.geomspace(1, 1e-4, 10)
     folds = [train for train, _ in StratifiedKFold(5).split(x, y)]
-    options = {"l1_ratios": (0,), "scoring": "neg_log_loss"}
+    options: dict[str, Any] = {"l1_ratios": (0,), "scoring": "neg_log_loss"}
     options["alphas"] = 2 * strengths * len(folds[0])
 
     def objectives(model: Any) -> list[float]:
@@ -212,6 +212,7 @@ def jobs(tuning: bool) -> Iterator[tuple[str, Callable[[], Job]]]:
     yield sized(
         "CV " + table + ", {} classes", cross_validation, data.table, (2000, 30, 6), (2500, 25, 5)
     )
+    make: Callable
     name, make = "embeddings {:,} × {}, {} classes", data.embeddings
     yield sized(name, logistic, make, (10_000, 768, 10, False), (12_000, 640, 10, False))
     yield sized(
@@ -265,7 +266,7 @@ def choose_peer(job: Job, best: np.ndarray, is_small: bool) -> Trial:
     # BLAS's threads can slow a small fit a hundredfold, so such a search starts without them.
     likely, other = (1, None) if is_small else (None, 1)
     close: list[Trial] = []
-    far = []
+    far: list[Trial] = []
     for name in job.peers:
         for tol in TOLERANCES:
             trial = run(name, tol, likely)

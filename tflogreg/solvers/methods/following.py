@@ -185,10 +185,10 @@ def _columns_to_cover(objective: Objective, eagerness: np.ndarray) -> np.ndarray
     design = objective.design
     if design.intercept:
         eagerness[-1] = np.inf
-    active = np.count_nonzero(eagerness == np.inf)
+    active = int((eagerness == np.inf).sum())
     count = active + max(active // 2, _LEAST_SPARE)
     if design.num_rows < design.width:  # A new Hessian is cheap, and a large one slows the steps.
-        count = min(count, np.count_nonzero(eagerness > _SOON))
+        count = min(count, int((eagerness > _SOON).sum()))
     elif design.width <= max(2 * count, _ALL_COLUMNS):
         count = design.width
     return np.sort(np.argsort(-eagerness)[:count])

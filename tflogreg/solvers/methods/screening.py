@@ -47,7 +47,7 @@ def screen(
     done, spare, length = 1, _LEAST_SPARE, max(_BATCH_SCORES // family.num_scores, 2)
     while done < len(penalties):
         pulls[last.kernel.any(1)] = pulls[by_feature.free] = np.inf
-        used = np.count_nonzero(pulls == np.inf)
+        used = int((pulls == np.inf).sum())
         count = used + max(spare, _SPARE * used)
         if count > _MAX_SHARE * design.num_features:
             yield from path(design, penalties[done:], factors, last)
