@@ -139,6 +139,14 @@ def test_a_factor_of_0_frees_what_it_names(formula, factor, kept):
     np.testing.assert_allclose(fitted.coef_[:, used], free.coef_, rtol=1e-6)
 
 
+def test_a_column_of_any_name_can_be_freed():
+    frame = FRAME.rename(columns={"g": "C", "x": "np", "w": "C [a:b]"})
+    formula = "~ np + C(C) + I(`C [a:b]`**2)"
+    for name, used in {"np": [0], "C": [1, 2, 3], "C [a:b]": [4]}.items():
+        fitted = LogisticRegression(l1=1e6, formula=formula, penalty_factor={name: 0})
+        assert np.flatnonzero(fitted.fit(frame, Y).coef_).tolist() == used
+
+
 def test_factors_that_are_all_0_leave_a_fit_with_a_summary():
     fitted = LogisticRegression(penalty_factor=[0] * 4).fit(X, Y)
     expected = LogisticRegression(l2=0).fit(X, Y).summary().table

@@ -35,7 +35,10 @@ def test_stopping_early_fits_only_two_strengths_past_the_best():
     strengths = [100, 10, 1, 0.1, 0.01, 0.001]
     assert searched(valley, strengths, patience=2) == strengths[:5]
     assert searched(valley, strengths) == strengths
-    steps, best = path.search(steps_at(valley, strengths))
+
+
+def test_the_coarse_search_stops_after_two_steps_without_gain():
+    steps, best = path.search(steps_at(valley, [1000, 10, 1, 0.1, 0.01, 0.001]))
     assert (len(steps), best) == (5, 2)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from scipy import sparse
 
 from tflogreg import solvers
 from tflogreg.families import arguments
+from tflogreg.tables.coding import ColumnCoding, Term
 from tflogreg.tables.data import TrainingData
 from tflogreg.validation import abridged
 
@@ -138,15 +138,16 @@ def _features_of(key: Any, data: TrainingData) -> list[int]:
                 return [key]
         elif 0 <= key < len(columns):
             key = columns[key]
-    if key in columns and not data.features.has_formula:
-        position = columns.index(key)
-        return list(coding.variables[position].features) if coding else [position]
-    terms = [re.sub(r"\[[^\]]*\](?=:|$)", "", name) for name in names]
-    if key in columns:
-        found = [i for i, term in enumerate(terms) if _reads(term, columns) == [key]]
+    if coding is None:
+        found = [columns.index(key)] if key in columns else []
+    elif key in columns:
+        found = [i for t in coding.terms if _reads(coding, t) == {key} for i in t.features or ()]
     else:
-        found = [i for i in range(count) if key in (names[i], terms[i])]
-    if not found:
+        found = [i for term in coding.terms if term.name == key for i in term.features or ()]
+    found = found or [i for i, name in enumerate(names) if name == key]
+    # A column with one level has no feature, but is no mistake.
+    is_column = key in columns and not data.features.has_formula
+    if not (found or is_column):
         raise ValueError(
             "`penalty_factor` must name a column, a term or a coefficient, or give its position. "
             f"The coefficients are {abridged(names)}. Received: {key!r}"
@@ -154,9 +155,8 @@ def _features_of(key: Any, data: TrainingData) -> list[int]:
     return found
 
 
-def _reads(term: str, columns: list[Any]) -> list[Any]:
-    """The columns that a term of a formula mentions."""
-    if term in columns:
-        return [term]
-    words = {"".join(m) for m in re.findall(r"`(.*?)`|Q\(['\"](.*?)['\"]\)|(\w+)\b(?!\()", term)}
-    return [column for column in columns if column in words]
+def _reads(coding: Any, term: Term) -> set[Any]:
+    """The columns from which a term is computed."""
+    if isinstance(coding, ColumnCoding):
+        return {coding.columns[i] for i in term.factors}
+    return {name for i in term.factors for name in coding.factors[i].expression.columns}
