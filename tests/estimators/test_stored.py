@@ -76,6 +76,15 @@ def check(estimator, rows, stored):
             np.testing.assert_allclose(effects, expected["effects"], rtol=1e-6)
 
 
+def test_a_formula_of_0_2_keeps_the_terms_that_it_was_fitted_with():
+    columns, fits = opened("0.2", "mended-formulas")
+    table, (*kept, (with_median, _)) = pd.DataFrame(columns), fits
+    for estimator, scores in pickle.loads(pickle.dumps(kept)):
+        np.testing.assert_allclose(estimator.decision_function(table), scores)
+    with pytest.raises(ValueError, match=r"didn't store\. Fit again"):
+        with_median.predict(table)
+
+
 def test_an_estimator_of_0_1_gives_what_its_sums_allow_and_refuses_the_rest():
     estimator, rows, _ = load("0.1", "logit-frame")
     interval = estimator.predict_interval(rows)

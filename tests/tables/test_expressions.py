@@ -42,6 +42,7 @@ GAPS = TABLE.assign(x=TABLE.x.mask(TABLE.index % 4 == 0), g=G.mask(TABLE.index %
         ("I(g.str.upper().str[0].isin(['A', 'C']))", G != "b"),
         ("np.select([x > 1, w > 0], [x, w], 3)", np.select([X > 1, W > 0], [X, W], 3)),
         ("I(poly(x, 2, raw=True)[:, 1])", X**2),
+        ("C(g, levels=sorted(g.unique(), reverse=True))", G == "b"),
         ("when.dt.hour", np.arange(400) % 24),
         ("I((when - when.min()).dt.days)", np.arange(400) // 24),
     ],
@@ -51,7 +52,7 @@ def test_a_term_has_its_value_in_the_table_and_alone(term, values):
     values = np.asarray(values, float)
     np.testing.assert_allclose(fitted.encode(WIDE)[:, 0], values, rtol=1e-12)
     for row in (X.argmin(), X.argmax(), 2):
-        assert fitted.encode(WIDE[row : row + 1]).item() == pytest.approx(values[row], rel=1e-12)
+        assert fitted.encode(WIDE[row : row + 1])[0, 0] == pytest.approx(values[row], rel=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ from tflogreg.tables.formulas.operations import Accessor
 from tflogreg.tables.formulas.rows import Rows, map_rows, rows_in
 from tflogreg.tables.formulas.transforms import NAMESPACE, State
 
+_NOT_STORED = "It uses a statistic that this fit didn't store. Fit again."
+_TRANSFORMS = ("I", "C", "hashed", *transforms.LEARNING)
 _OPERATORS: dict[type, Any] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
     **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
@@ -106,8 +108,12 @@ class Evaluation:
             case ast.Call(_, args, keywords) if all(keyword.arg for keyword in keywords) and (
                 not any(isinstance(arg, ast.Starred) for arg in args)
             ):
+                first, was_row_wise = [self._value(arg) for arg in args[:1]], self.is_row_wise
+                rest = [self._value(arg) for arg in args[1:]]
                 kwargs = {keyword.arg: self._value(keyword.value) for keyword in keywords}
-                return self._call(node, [self._value(arg) for arg in args], kwargs)
+                if first and getattr(node.func, "id", None) in _TRANSFORMS:
+                    self.is_row_wise = was_row_wise  # A transform remembers its options.
+                return self._call(node, first + rest, kwargs)
 
         def as_python(*columns: Any) -> Any:  # Such as a comprehension.
             return eval(_compiled(node), NAMESPACE | dict(zip(self._columns, columns, strict=True)))
@@ -140,6 +146,8 @@ class Evaluation:
         column = read_column(self._names[int(min(_identifiers(node))[1:])], categories.values)
         levels = self._remember(node, lambda: categories.member("categories").tolist())
         if levels is None:  # An older fit didn't store them, so the dtype must say.
+            if column.kind != "category":
+                raise ValueError(_NOT_STORED)
             levels = categories.values.cat.categories.tolist()
         return pd.Series(column.codes(levels), dtype=np.int64)
 
@@ -165,7 +173,7 @@ class Evaluation:
             name, function = getattr(node.func, "id", ""), self._value(node.func)
             if isinstance(function, Rows):
                 function = function.values
-            elif name in ("I", "C", "hashed", *transforms.LEARNING):
+            elif name in _TRANSFORMS:
                 return self._transform(node, name, args, kwargs)
         is_accessed = owner is not None and isinstance(owner.values, Accessor)
         if not is_accessed and (result := self._special(node, name, args, kwargs)) is not None:
@@ -241,7 +249,8 @@ class Evaluation:
             raise ValueError(f"`{name}` must be given a column.")
         if any(rows_in([options, kwargs])):  # Such as `levels=g.unique()`, which stays as it was.
             given = map_rows(lambda option: option.values, [options, kwargs])
-            options, kwargs = self._remember(node.func, lambda: given, f"options of {_key(node)}")
+            store: Any = self._state.get if self._weights is None else self._state.setdefault
+            options, kwargs = store(f"options of {_key(node)}", given)
         if name == "I":
             return x
         if name in ("C", "hashed"):
@@ -270,10 +279,10 @@ class Evaluation:
         x = x.within(counted)
         return x.values, weighted.as_counts(self._weights[x.known])
 
-    def _remember(self, node: ast.expr, learn: Callable[[], Any], key: str = "") -> Any:
-        if (key := key or _key(node)) not in self._state:
+    def _remember(self, node: ast.expr, learn: Callable[[], Any]) -> Any:
+        if (key := _key(node)) not in self._state:
             if self._weights is None:
-                raise ValueError("It uses a statistic that this fit didn't store. Fit again.")
+                raise ValueError(_NOT_STORED)
             self._state[key] = learn()
         return self._state[key]
 
