@@ -124,21 +124,24 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         before = dict(vars(self))
         try:
             arguments.choice("handle_unknown", self.handle_unknown, ("error", "average"))
-            data = training.read(
-                X,
-                per_row,
-                formula=self.formula,
-                intercept=bool(getattr(self, "fit_intercept", True)),
-                class_weight=getattr(self, "class_weight", None),
-                multilabel=get_tags(self).classifier_tags.multi_label,
-                unseen=Unseen(self.handle_unknown == "average", self._is_penalized()),
-            )
+            data = self._read(X, per_row)
             self._describe(data)
             self._fit(data)
         except BaseException:
             self.__dict__ = before
             raise
         return self
+
+    def _read(self, X: Any, per_row: dict[str, Any]) -> TrainingData:
+        return training.read(
+            X,
+            per_row,
+            formula=self.formula,
+            intercept=bool(getattr(self, "fit_intercept", True)),
+            class_weight=getattr(self, "class_weight", None),
+            multilabel=get_tags(self).classifier_tags.multi_label,
+            unseen=Unseen(self.handle_unknown == "average", self._is_penalized()),
+        )
 
     def _describe(self, data: TrainingData) -> None:
         """Sets the attributes that describe the classes and the features."""

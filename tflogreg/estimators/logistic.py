@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from tflogreg import families, solvers
 from tflogreg.estimators import statistics
 from tflogreg.estimators.base import Iterative, Probabilistic
+from tflogreg.estimators.own_rows import OwnRows
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.evidence import Evidence
 from tflogreg.inference.significance import check_confidence
@@ -48,7 +49,7 @@ class Logistic(Iterative, Probabilistic):
         return tags
 
 
-class LogisticRegression(Logistic):
+class LogisticRegression(Logistic, OwnRows):
     """Logistic regression, fitted to its exact optimum. A 0/1 matrix `y` is multi-label.
 
     It minimises the weighted mean loss + `l1`·Σ|W| + `l2`·ΣW², with the intercept unpenalised.
@@ -232,6 +233,7 @@ class LogisticRegression(Logistic):
             or found
             or statistics.gather(data, self._event_link(), self._names(), fit)
         )
+        self._remember_rows(None if isinstance(self._evidence, str) else data)
 
     def _check_firth(self, data: TrainingData, penalty: solvers.Penalty) -> None:
         conflicts = {

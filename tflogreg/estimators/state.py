@@ -15,6 +15,7 @@ from tflogreg.inference.information import Information
 from tflogreg.inference.profiles import Profile
 from tflogreg.tables.coding import ColumnCoding, Term, Variable
 from tflogreg.tables.data import Features
+from tflogreg.tables.fingerprints import Fingerprint
 from tflogreg.tables.levels import LevelCoding
 
 FORMAT = 3
@@ -88,6 +89,7 @@ def _evidence(fields: State | str) -> Evidence | str:
 _READERS: dict[str, Any] = {
     "_features": _features,
     "_evidence": _evidence,
+    "_fingerprint": lambda fields: fields and Fingerprint(**fields),
     "_factors": lambda fields: fields and solvers.Factors(**fields),
     "_penalty": lambda fields: solvers.Penalty(**fields),
 }
