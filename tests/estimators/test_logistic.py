@@ -73,14 +73,6 @@ def test_separation_is_reported(x, y):
         fitted.summary()
 
 
-def test_duplicated_columns_share_the_slope_and_are_named():
-    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 0]})
-    fitted = LogisticRegression(l2=0).fit(frame, Y)
-    np.testing.assert_allclose(fitted.coef_, SLOPE / 2, rtol=1e-7)
-    with pytest.raises(ValueError, match=r"\['a', 'b'\] are collinear"):
-        fitted.summary()
-
-
 @pytest.mark.parametrize("penalty", [{"l1": 1e6}, {"l2": 1e9}])
 def test_the_intercept_is_not_penalised(penalty):
     fitted = LogisticRegression(**penalty).fit(X - 3.5, [0, 1, 1, 1, 1, 1, 1, 1])

@@ -115,7 +115,6 @@ def test_an_intercept_alone_adds_half_a_success_and_half_a_failure():
         ({"link": "probit"}, {}, {}, "firth=True needs link"),
         ({}, {"y": np.arange(15) % 3}, {}, "firth=True needs.*two classes"),
         ({}, {"cluster": np.arange(15) % 5}, {}, "firth=True.*`cluster`"),
-        ({}, {"X": np.hstack([X, 2 * X])}, {}, "collinear"),
         ({}, {"X": np.ones((15, 2000))}, {}, "at most"),
         ({}, {}, {"robust": True}, "firth=True.*`robust`"),
         ({}, {}, {"weights": "sampling"}, "firth=True.*`weights`"),

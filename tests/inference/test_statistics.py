@@ -179,13 +179,6 @@ def test_odds_ratios_have_intervals():
     np.testing.assert_allclose(bounds, np.exp(table[["ci_low", "ci_high"]]))
 
 
-def test_collinear_features_are_listed():
-    x = np.random.default_rng(0).normal(size=(80, 3))
-    x = np.column_stack([x, 1e6 * x[:, 0] - x[:, 2] * 1e5 + 3, np.full(80, 0.1)])
-    with pytest.raises(ValueError, match=r"\['x0', 'x2', 'x3', 'x4'\] are collinear"):
-        LogisticRegression(l2=0).fit(x, np.arange(80) % 2).summary()
-
-
 @families.register("test_loglog")
 @dataclass(frozen=True)
 class LogLog(families.Link):

@@ -12,6 +12,7 @@ from tflogreg import families, solvers
 from tflogreg.estimators import statistics
 from tflogreg.estimators.base import Iterative, Probabilistic
 from tflogreg.estimators.own_rows import OwnRows
+from tflogreg.estimators.redundant import Reduction
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.evidence import Evidence
 from tflogreg.inference.significance import check_confidence
@@ -221,19 +222,25 @@ class LogisticRegression(Logistic, OwnRows):
         family, (penalty, rule) = self._family(data), self._read_penalty(data)
         if self.firth:
             self._check_firth(data, penalty)
+        reduction = Reduction(data, self._names(), is_penalized=penalty.on_kernel)
+        rows, names = reduction.data, reduction.names
+        if self.firth:
             dtype = self._dtype() or data.default_dtype
-            fit, found = statistics.fit_firth(data, self._names(), self.max_iter, dtype)
+            fit, found = statistics.fit_firth(rows, names, self.max_iter, dtype)
             self._factors = None
         else:
-            fit, found = self._solve(data, family, penalty, rule), None
+            fit, found = self._solve(rows, family, penalty, rule), None
             fit = fit if penalty.on_kernel else _with_firth_advice(fit, family)
-        self._keep_fit(family, penalty, fit)
-        self._evidence: Evidence | str = (
+        self._keep_fit(family, penalty, reduction.whole_fit(fit))
+        found = (
             self._why_no_summary()
             or found
-            or statistics.gather(data, self._event_link(), self._names(), fit)
+            or statistics.gather(rows, self._event_link(), names, fit)
         )
-        self._remember_rows(None if isinstance(self._evidence, str) else data)
+        self._evidence: Evidence | str = (
+            found if isinstance(found, str) else reduction.whole_evidence(found)
+        )
+        self._remember_rows(None if isinstance(found, str) else data)
 
     def _check_firth(self, data: TrainingData, penalty: solvers.Penalty) -> None:
         conflicts = {

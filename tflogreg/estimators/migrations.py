@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tflogreg import families
+from tflogreg.inference.evidence import term_names
 
 type State = dict[str, Any]
 
@@ -86,6 +87,8 @@ def _from_release_0_2(state: State) -> None:
     if not isinstance(state.get("_evidence", ""), str):
         evidence = state["_evidence"] = _fields(state["_evidence"])
         evidence["information"] = _fields(evidence["information"])
+        has_intercept = len(evidence["terms"]) > state["coef_"].shape[1]
+        evidence["terms"] = term_names(evidence["terms"][has_intercept:], has_intercept)
         if evidence.get("profiles"):
             evidence["profiles"] = [_fields(profile) for profile in evidence["profiles"]]
 

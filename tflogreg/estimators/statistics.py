@@ -79,7 +79,11 @@ def marginal_effects(
 ) -> pd.DataFrame:
     """The table that `LogisticRegression.marginal_effects` describes."""
     averages = effects.Averages(found, rows.x, rows.offset, weights)
-    estimates = (e for variable in variables for e in _estimates(averages, variable, rows, coding))
+    estimates = (
+        effects.if_estimable(found, estimate, variations.features_of(variable, coding))
+        for variable in variables
+        for estimate in _estimates(averages, variable, rows, coding)
+    )
     effect, std_err = effects.with_errors(found, covariance, estimates)
     columns = {"effect": effect, "std_err": std_err, **significance.wald(effect, std_err, quantile)}
     del columns["z"]

@@ -57,6 +57,21 @@ class Summary:
     penalized_statistic: float | None = None
 
     @property
+    def not_estimable(self) -> list[Any]:
+        """The rows of `table` whose features are combinations of earlier ones. They hold NaN."""
+        return self.table.index[self.table["coef"].isna()].tolist()
+
+    @property
+    def num_coefficients(self) -> int:
+        """The number of coefficients that were estimated."""
+        return int(self.table["coef"].count())
+
+    @property
+    def residual_df(self) -> float:
+        """The deviance's degrees of freedom: the observations less the coefficients."""
+        return self.num_observations - self.num_coefficients
+
+    @property
     def deviance(self) -> float:
         """Twice the log-likelihood by which the fit falls short of the saturated model."""
         return max(2 * (self.saturated_log_likelihood - self.log_likelihood), 0.0)
@@ -69,12 +84,12 @@ class Summary:
     @property
     def aic(self) -> float:
         """Akaike's information criterion. It is NaN with sampling weights."""
-        return self._if_likelihood(-2 * self.log_likelihood + 2 * len(self.table))
+        return self._if_likelihood(-2 * self.log_likelihood + 2 * self.num_coefficients)
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion. It is NaN with sampling weights."""
-        penalty = math.log(self.num_observations) * len(self.table)
+        penalty = math.log(self.num_observations) * self.num_coefficients
         return self._if_likelihood(-2 * self.log_likelihood + penalty)
 
     @property
@@ -131,18 +146,21 @@ class Summary:
         if self.num_missing:
             rows = "1 row" if self.num_missing == 1 else f"{self.num_missing:,} rows"
             lines.append(f"{rows} with a missing value left out")
+        if count := len(self.not_estimable):
+            verb = "1 coefficient is" if count == 1 else f"{count:,} coefficients are"
+            lines.append(f"{verb} not estimable, for columns that are combinations of earlier ones")
         return lines + self._cluster_cautions()
 
     def _cluster_cautions(self) -> list[str]:
         if self.num_clusters is None:
             return []
         # The clusters' gradients sum to 0, so the covariance's rank is less than their number.
-        if self.num_clusters <= len(self.table):
+        if self.num_clusters <= self.num_coefficients:
             return [
                 "Warning: these errors, p-values and intervals are not valid, and may be far too "
                 "small.",
-                f"With {self.num_clusters:,} clusters for {len(self.table):,} coefficients, the "
-                "cluster-robust covariance is singular.",
+                f"With {self.num_clusters:,} clusters for {self.num_coefficients:,} coefficients, "
+                "the cluster-robust covariance is singular.",
                 "It needs more clusters than coefficients. Use more clusters or fewer features.",
             ]
         if self.num_clusters < _ENOUGH_CLUSTERS:
@@ -158,7 +176,9 @@ class Summary:
             name: list(map(formats.get(name, "{:#.5g}".format), values))
             for name, values in zip(self.table, self.table.to_numpy().T.tolist(), strict=True)
         }
-        return pd.DataFrame(cells, self.table.index).rename(index=_printable)
+        frame, is_dropped = pd.DataFrame(cells, self.table.index), self.table["coef"].isna()
+        frame.loc[is_dropped.to_numpy()] = ["not estimable"] + [""] * (len(cells) - 1)
+        return frame.rename(index=_printable)
 
     def _footing(self) -> list[str]:
         fit = f"McFadden's pseudo-R2 {self.pseudo_r2:.4f}"
@@ -188,8 +208,8 @@ def summarize(
     # Against another reference, each coefficient is the difference of two of the fit's.
     by_class = np.eye(len(classes))[:, 1:]
     contrast = np.delete(by_class - by_class[reference], reference, 0)
-    coef = (contrast @ evidence.coefficients).ravel()
-    to_table = np.kron(contrast, evidence.information.to_user)
+    coef = (contrast @ evidence.coefficients[:, evidence.estimable]).ravel()
+    to_table = np.kron(contrast, evidence.information.to_user[evidence.estimable])
     covariance = to_table @ evidence.covariance(robust, weights) @ to_table.T
     std_err = np.sqrt(covariance.diagonal())
     columns = {"coef": coef, "std_err": std_err, **wald(coef, std_err, quantile)}
@@ -204,14 +224,17 @@ def summarize(
         model = f"{families.name_of(evidence.link).capitalize()} of {others[0]!r}"
     else:
         index, model = by_class_index(others, terms), "Multinomial logit"
+    estimated = index[np.tile(evidence.estimable, len(others))]
+    table = pd.DataFrame(np.column_stack(list(columns.values())), estimated, list(columns))
+    labelled = pd.DataFrame(0.5 * (covariance + covariance.T), estimated, estimated)
     weighting = evidence.weighting(weights)
     size = evidence.size(weighting == "sampling")
     scale = size / evidence.num_observations
     method = "" if evidence.profiles is None else ", with Firth's penalty"
     return Summary(
         title=f"{model} against {classes[reference]!r}{method}",
-        table=pd.DataFrame(np.column_stack(list(columns.values())), index, list(columns)),
-        covariance=pd.DataFrame(0.5 * (covariance + covariance.T), index, index),
+        table=table.reindex(index),
+        covariance=labelled.reindex(index=index, columns=index),
         robust=bool(robust or weighting == "sampling" or evidence.num_clusters),
         confidence=confidence,
         num_observations=size,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tflogreg import families
+from tflogreg.inference import redundancy
 from tflogreg.inference.evidence import Evidence
 
 _BLOCK_ENTRIES = 2**20
@@ -17,18 +18,39 @@ type ValueAndGradient = tuple[np.ndarray, np.ndarray]
 def intervals(
     evidence: Evidence, covariance: np.ndarray, x: Any, offset: np.ndarray | None, quantile: float
 ) -> np.ndarray:
-    """The event's probability in each row, and the bounds of its score's Wald interval."""
+    """The event's probability in each row, and the bounds of its score's Wald interval.
+
+    The bounds are NaN where the training rows don't determine the score, as in an empty cell.
+    """
     to_user = evidence.information.to_user
     has_intercept = len(to_user) > x.shape[1]
     variances = np.empty(x.shape[0])
     size = _BLOCK_ENTRIES // len(to_user)
     for start in range(0, x.shape[0], size):
-        centered = x[start : start + size] @ to_user[int(has_intercept) :]
-        centered += to_user[0] * has_intercept
-        variances[start : start + size] = np.einsum("ij,ij->i", centered @ covariance, centered)
+        rows = x[start : start + size]
+        rows = redundancy.with_ones(rows) if has_intercept else rows
+        centered = rows @ to_user
+        own = np.einsum("ij,ij->i", centered @ covariance, centered)
+        variances[start : start + size] = np.where(evidence.is_estimable(rows), own, np.nan)
     margins = quantile * np.sqrt(np.maximum(variances, 0.0))
     scores = Averages(evidence, x, offset, np.ones(x.shape[0])).scores
-    return evidence.link.probabilities(scores + margins[:, None] * [0, -1, 1])[0]
+    bounds = evidence.link.probabilities(scores + np.nan_to_num(margins)[:, None] * [0, -1, 1])[0]
+    bounds[np.isnan(margins), 1:] = np.nan
+    return bounds
+
+
+def if_estimable(
+    evidence: Evidence, estimate: ValueAndGradient, features: Sequence[int]
+) -> ValueAndGradient:
+    """An effect through these features, or NaN if it rests on one of them having been dropped."""
+    relations, (value, gradient) = evidence.relations, estimate
+    if relations is None:
+        return estimate
+    first = len(relations) + 1 - gradient.shape[-1]  # This is 1 with an intercept.
+    own = relations[:, np.isin(redundancy.redundant(relations) - first, features)]
+    if redundancy.obeys(gradient.reshape(-1, gradient.shape[-1])[:, 1 - first :], own).all():
+        return estimate
+    return value * np.nan, gradient * np.nan
 
 
 def with_errors(

@@ -1,5 +1,6 @@
 """The statistics that an unpenalised fit stores, so that its summary needs no training rows."""
 
+import itertools
 import math
 import reprlib
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from tflogreg import families
-from tflogreg.inference import information
+from tflogreg.inference import information, redundancy
 from tflogreg.inference.profiles import Profile
 from tflogreg.validation import abridged
 
@@ -55,13 +56,17 @@ class Evidence:
         classes: The classes in the outcome's own order, with the reference first.
         terms: The names of the coefficients.
         coefficients: A row for each class but the reference, and a column for each of `terms`.
+            Those that aren't estimable are 0.
         num_observations: The sum of the sample weights.
         degrees_of_freedom: The number of coefficients that the null model lacks.
         saturated_log_likelihood: The log-likelihood of a perfect fit, which is 0 without trials.
         num_rows: The number of rows of positive weight, which a pickle of version 0.1 lacks.
         has_whole_weights: Whether the weights are whole numbers, and so frequencies by default.
-        profiles: Each coefficient's profile, for Firth's fit.
+        profiles: Each estimable coefficient's profile, for Firth's fit.
         penalized_statistic: The penalised likelihood-ratio statistic of Firth's fit.
+        relations: What makes the redundant features so, if there are any. See `redundancy`.
+        pearson_statistic: The sum of the squared Pearson residuals, for rows with trials.
+        indicators: The positions of the features that hold only 0 and 1, or that code levels.
     """
 
     link: families.Link
@@ -81,6 +86,25 @@ class Evidence:
     num_missing: int = 0
     profiles: tuple[Profile, ...] | None = None
     penalized_statistic: float | None = None
+    relations: np.ndarray | None = None
+    pearson_statistic: float | None = None
+    indicators: tuple[int, ...] = ()
+
+    @property
+    def estimable(self) -> np.ndarray:
+        """Whether each of `terms` has an estimate, which a redundant feature hasn't."""
+        return self.information.to_user.any(1)
+
+    @property
+    def num_coefficients(self) -> int:
+        """The number of coefficients that were estimated, over all the scores."""
+        return len(self.information.hessian)
+
+    def is_estimable(self, combinations: Any) -> np.ndarray:
+        """Whether the rows determine each combination, given as a row of weights for `terms`."""
+        if self.relations is None:
+            return np.ones(combinations.shape[0], bool)
+        return redundancy.obeys(combinations, self.relations)
 
     def weighting(self, weights: Any) -> str | None:
         """What the sample weights stand for, or `None` if there were none."""
@@ -117,12 +141,12 @@ class Evidence:
             )
         if self.num_clusters is not None:
             count, clusters = self.size(is_sample), self.num_clusters
-            if count <= self.coefficients.size:
+            if count <= self.num_coefficients:
                 raise ValueError(
                     "Errors by `cluster` need more observations than coefficients. Received: "
-                    f"{count:g} observations and {self.coefficients.size} coefficients"
+                    f"{count:g} observations and {self.num_coefficients} coefficients"
                 )
-            correction = clusters / (clusters - 1) * (count - 1) / (count - self.coefficients.size)
+            correction = clusters / (clusters - 1) * (count - 1) / (count - self.num_coefficients)
             return correction * sums.covariance(sums.cluster_products)
         if is_sample and sums.sampled_products is not None:
             return sums.covariance(sums.sampled_products)
@@ -133,12 +157,31 @@ class Evidence:
         return self.num_rows if is_sample and self.num_rows else self.num_observations
 
 
+def term_names(names: list[str], intercept: bool) -> list[str]:
+    """A different name for each coefficient. A feature keeps its own unless an earlier one has it.
+
+    >>> term_names(["intercept", "a", "a"], True)
+    ['(intercept)', 'intercept', 'a', 'a (2)']
+    """
+    found: dict[str, None] = {}
+    given = set(names)
+    for name in names:
+        numbered = (f"{name} ({number})" for number in itertools.count(2))
+        if name in found:
+            name = next(other for other in numbered if other not in given and other not in found)
+        found[name] = None
+    first = "intercept"
+    while first in found:
+        first = f"({first})"
+    return [first, *found] if intercept else list(found)
+
+
 def collinearity_message(names: list[str], features: tuple[int, ...]) -> str:
     """Says which features leave their coefficients undetermined."""
     return (
-        f"The columns {abridged([names[i] for i in features], 12)} are collinear (constant, or "
-        "combinations of each other), so their coefficients aren't determined. Drop the redundant "
-        "ones, such as one level of each one-hot encoded category, or an empty interaction."
+        f"The columns {abridged([names[i] for i in features], 12)} are collinear, or too nearly so "
+        "for their coefficients to be determined. Drop the redundant ones, or replace nearly equal "
+        "columns by their difference."
     )
 
 
@@ -171,7 +214,7 @@ def gather(data: Sample, link: families.Link, coefficients: np.ndarray) -> Evide
     return Evidence(
         link=link,
         classes=data.classes,
-        terms=["intercept", *names] if data.intercept else names,
+        terms=term_names(names, data.intercept),
         coefficients=coefficients[:, 0 if data.intercept else 1 :],
         information=sums,
         num_observations=float(weights.sum()),

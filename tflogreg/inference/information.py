@@ -21,20 +21,20 @@ _SINGULAR = 1e-13
 class Centered:
     """A design matrix with the intercept first, whose other columns have their means taken out.
 
-    Products of such columns keep their precision however far the features are from 0.
+    Products of such columns keep their precision however far the features are from 0. The means
+    are weighted by `weights`. Without those, or without a constant column, nothing is taken out.
 
     Attributes:
         to_user: The matrix that takes coefficients of these columns to those of the user's.
     """
 
-    def __init__(self, x: Any, intercept: bool, weights: np.ndarray) -> None:
+    def __init__(self, x: Any, intercept: bool, weights: np.ndarray | None) -> None:
         self.intercept, self.width = intercept, x.shape[1] + intercept
         self.is_sparse = sparse.issparse(x)
         self._x = x = sparse.csr_array(x) if self.is_sparse else x
         shift = np.zeros(self.width)
         self.to_user = np.eye(self.width)
-        constant = (0, 1.0) if intercept else _constant_column(x)
-        if constant is not None:
+        if weights is not None and (constant := (0, 1.0) if intercept else _constant_column(x)):
             sums = sum(weights[rows] @ x[rows] for rows in self._slices())
             means = sums / weights.sum()
             if self.is_sparse:  # Only a column without zeros can be shifted and stay sparse.
@@ -85,6 +85,7 @@ class Information:
         hessian: The Hessian of the summed loss, which is the observed information.
         outer_products: The sum of each row's gradient times itself, with weights as frequencies.
         to_user: The matrix that takes one score's coefficients to the user's, intercept first.
+            It has a row of zeros, and no column, for a coefficient that isn't estimable.
         collinear: The features that are constant, or a combination of others.
         sampled_products: `outer_products` for sampling weights, unless every weight is 1.
         cluster_products: The sum of each cluster's gradient times itself, if there are clusters.

@@ -33,6 +33,15 @@ def variables(features: Features, names: list[str], rows: Inputs) -> list[Variab
     ]
 
 
+def features_of(variable: Variable, coding: Any) -> list[int]:
+    """The positions of the features that a variable enters."""
+    if variable.kind in ("slope", "dummies"):
+        return list(variable.features)
+    reads = [variable.column in factor.expression.columns for factor in coding.factors]
+    terms = [term for term in coding.terms if any(reads[i] for i in term.factors)]
+    return [i for term in terms for i in term.features or ()]
+
+
 def recoded(rows: Inputs, coding: Any, variable: Variable, values: Any) -> Any:
     """The features with one column replaced by these numbers, or by this level in every row."""
     count = rows.x.shape[0]

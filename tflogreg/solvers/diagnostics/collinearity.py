@@ -37,6 +37,11 @@ class _NullSpace:
         return theta
 
 
+def effective(design: Design, change: np.ndarray) -> np.ndarray:
+    """A change to each score's weights, without the part that changes no score."""
+    return change if design.width > _MAX_WIDTH else _NullSpace(design).remove_from(change)
+
+
 def smallest_optimum(objective: Objective, outcome: Outcome) -> tuple[Outcome, str | None]:
     """Of the equal optima that collinear features leave, the one that shares the weight evenly.
 

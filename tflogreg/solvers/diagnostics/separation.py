@@ -9,6 +9,7 @@ import numpy as np
 
 from tflogreg.solvers.data.blocks import Block
 from tflogreg.solvers.data.rows import feature_names
+from tflogreg.solvers.diagnostics import collinearity
 from tflogreg.solvers.methods.descent import StepCounter
 from tflogreg.solvers.methods.preconditioned import descend
 from tflogreg.solvers.methods.preconditioner import Preconditioner
@@ -75,6 +76,10 @@ def explanation(
 
     if not design.total(moved, k)[0]:
         return None
+    # Weights also drift where they change no probability, and that separates nothing.
+    drift = collinearity.effective(design, drift)
+    if objective.family.shift_invariant:
+        drift = drift - drift.mean(0)
     sizes = np.abs(drift * design.typical)[:, : design.num_features].max(0)
     features = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= _NAMED * sizes.max())]
     return (
