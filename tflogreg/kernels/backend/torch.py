@@ -16,7 +16,8 @@ from tflogreg.kernels.backend.arrays import TensorArrays, of_some
 LARGE = 2**18
 """From this many scores up, a function is compiled. One compilation serves all shapes."""
 
-_LONG_ROW = 1024
+_LONG_ROW = 1024  # A compiled loop sums longer rows in float64.
+_FLAGS = torch.int32  # No compiled function has results of this dtype, other than its booleans.
 
 
 class _Positions(list):
@@ -94,11 +95,7 @@ class Arrays(TensorArrays):
     @staticmethod
     def is_known_to_fail(condition: torch.Tensor) -> bool:
         try:
-            if torch.compiler.is_compiling():
-                return False
-            # One flag that is broadcast to all entries needs only one look.
-            is_one = condition.numel() and not any(condition.stride())
-            return not (condition[(0,) * condition.ndim] if is_one else condition.all())
+            return not torch.compiler.is_compiling() and not condition.all()
         except RuntimeError:  # It is being mapped, or has a shape and no values.
             return False
 
@@ -191,13 +188,7 @@ def _compiled(function: Callable, static: Hashable, *tensors: Any) -> Any:
     tensors = tuple(x if x is None else x.detach() for x in tensors)
     if (key := (function, static, *map(_kind, tensors))) not in _programs:
         _programs[key] = _program(functools.partial(function, static), tensors)
-    results = _programs[key](*tensors)
-    if torch.is_tensor(results):
-        return results
-    *results, flags = results
-    if results[0].sum().isnan():
-        return function(static, *tensors)
-    return *results, tuple(flag.expand(results[0].shape) for flag in flags)
+    return _programs[key](*tensors)
 
 
 _programs: dict[Hashable, Callable] = {}
@@ -221,16 +212,19 @@ def _program(function: Callable, tensors: tuple) -> Callable:
 
     class Function(torch.nn.Module):
         def forward(self, *tensors: Any) -> Any:
-            results = function(*tensors)
-            if torch.is_tensor(results):
-                return results
-            # Storing the flags of valid inputs is slow. They are all true unless a loss is NaN.
-            true = torch.ones((), dtype=torch.bool, device=results[0].device)
-            return *results[:-1], (true,) * len(results[-1])
+            # A compiled loop takes longer to store booleans than to compute the losses.
+            return _recast(function(*tensors), torch.bool, _FLAGS)
 
     lengths = tuple(x if x is None else [torch.export.Dim.AUTO] * x.ndim for x in tensors)
     graph = torch.export.export(Function(), tensors, dynamic_shapes=(lengths,), strict=False)
-    return torch.compile(graph.module(check_guards=False), dynamic=True)
+    compiled = torch.compile(graph.module(check_guards=False), dynamic=True)
+    return lambda *tensors: _recast(compiled(*tensors), _FLAGS, torch.bool)
+
+
+def _recast(x: Any, old: torch.dtype, new: torch.dtype) -> Any:
+    if isinstance(x, tuple):
+        return tuple(_recast(part, old, new) for part in x)
+    return x.to(new) if x is not None and x.dtype == old else x
 
 
 @functools.cache

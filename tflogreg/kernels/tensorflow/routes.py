@@ -8,12 +8,14 @@ and only in shapes that don't vary. The shapes alone decide, so a call always gi
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tflogreg.kernels import internals
+from tflogreg.kernels.tensorflow import blocks
 
 LARGE = 2**17
 """A graph's fixed shape of this many scores is compiled. An eager call of fewer uses NumPy."""
@@ -42,7 +44,9 @@ def route(scores: tf.Tensor, per_row: bool) -> Callable:
     if internals.inside_xla():
         return compiled
     if (size := scores.shape.num_elements()) is None:
-        return _any_entries if not per_row else _any_rows if scores.shape[1] >= WIDE else plain
+        if not per_row:
+            return _any_entries
+        return _any_rows if scores.shape[1] >= WIDE else plain
     return compiled if size >= LARGE and xla_works() else plain
 
 
@@ -96,29 +100,22 @@ def _in_numpy(function: Callable, static: Hashable, *tensors: Any) -> Any:
 
 def _any_rows(function: Callable, static: Hashable, *tensors: Any) -> Any:
     """For a number of rows that is known only at run time."""
-
-    def in_blocks(*tensors: Any) -> Any:
-        # A multiple of 16 rows keeps the slices aligned, so that they need no copy.
-        rows = 16 * math.ceil(_block_size() / (16 * tensors[0].shape[1]))
-        return _in_blocks(function, static, tensors, rows)
-
+    # A multiple of 16 rows keeps the slices aligned, so that they need no copy.
+    rows = 16 * math.ceil(_block_size() / (16 * tensors[0].shape[1]))
+    in_blocks = partial(blocks.of_rows, partial(compiled, function, static), rows)
     return _by_size(function, static, tensors, in_blocks, ROW_BLOCKS * _block_size())
 
 
 def _any_entries(function: Callable, static: Hashable, *tensors: Any) -> Any:
     """For a number of entries that is known only at run time."""
-
-    def in_blocks(*tensors: Any) -> Any:
-        vectors = _map_rows(lambda x: tf.reshape(x, [-1]), tensors)
-        results = _in_blocks(function, static, vectors, _block_size())
-        return _map_rows(lambda x: tf.reshape(x, tf.shape(tensors[0])), results)
-
+    in_blocks = partial(blocks.of_entries, partial(compiled, function, static), _block_size())
     return _by_size(function, static, tensors, in_blocks, _block_size())
 
 
 def _by_size(
     function: Callable, static: Hashable, tensors: tuple, in_blocks: Callable, least: int
 ) -> Any:
+    """Plain operations, or `in_blocks` if the graph finds at least so many scores."""
     if not xla_works():
         return function(static, *tensors)
     tensors = _local(tensors)
@@ -130,7 +127,7 @@ def _by_size(
     floats = [i for i, x in enumerate(tensors) if x is not None and x.dtype.is_floating]
 
     def backward(upstream: tf.Tensor) -> list[Any]:
-        return vjp(functools.partial(function, static), tensors, floats, upstream)
+        return vjp(partial(function, static), tensors, floats, upstream)
 
     return tf.custom_gradient(lambda *_: (result, backward))(*(tensors[i] for i in floats))
 
@@ -145,55 +142,6 @@ def vjp(function: Callable, tensors: Sequence, by: Sequence[int], upstream: tf.T
 def _local(tensors: Sequence) -> tuple:
     """The tensors in the current graph. A branch or `tf.gradients` can't reach a forward pass's."""
     return tuple(x if x is None else tf.identity(x) for x in tensors)
-
-
-def _in_blocks(function: Callable, static: Hashable, tensors: tuple, rows: int) -> Any:
-    """Compiled for one number of rows, up to which the last block is padded."""
-    count = tf.shape(tensors[0], tf.int64)[0]
-    full_blocks = tf.maximum(count - 1, 0) // rows
-
-    def filled(x: tf.Tensor) -> tf.Tensor:
-        missing = tf.maximum(rows - tf.shape(x, tf.int64)[0], 0)
-        padded = tf.pad(x, missing * tf.constant([[0, 1], [0, 0]][: x.ndim], tf.int64))
-        return tf.ensure_shape(padded, [None, *x.shape[1:]])
-
-    def block(x: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
-        begin = start * tf.constant([1, 0][: x.ndim], tf.int64)
-        return tf.slice(x, begin, tf.constant([rows, *x.shape[1:]], tf.int64))
-
-    def add_block(index: tf.Tensor, stacks: list) -> tuple[tf.Tensor, list]:
-        results = compiled(function, static, *_map_rows(lambda x: block(x, index * rows), whole))
-        return index + 1, _written(stacks, index, results)
-
-    # This pads nothing. But if XLA ever compiles this graph, it needs a block's rows to exist.
-    whole = _map_rows(filled, tensors)
-    last = _map_rows(lambda x: block(filled(x[full_blocks * rows :]), 0), tensors)
-    last = compiled(function, static, *last)
-    size = tf.cast(full_blocks + 1, tf.int32)
-    stacks = [
-        tf.TensorArray(x.dtype, size, element_shape=[rows, *x.shape[1:]]) for x in _leaves(last)
-    ]
-    start = tf.zeros((), tf.int64), _written(stacks, full_blocks, last)
-    done = iter(
-        tf.while_loop(
-            lambda index, _: index < full_blocks, add_block, start, parallel_iterations=2
-        )[1]
-    )
-    return _map_rows(lambda x: tf.reshape(next(done).stack(), [-1, *x.shape[1:]])[:count], last)
-
-
-def _written(stacks: list[tf.TensorArray], index: tf.Tensor, results: Any) -> list[tf.TensorArray]:
-    pairs = zip(stacks, _leaves(results), strict=True)
-    return [stack.write(tf.cast(index, tf.int32), x) for stack, x in pairs]
-
-
-def _leaves(structure: Any) -> list[tf.Tensor]:
-    return [x for x in tf.nest.flatten(structure) if x is not None]
-
-
-def _map_rows(function: Callable, structure: Any) -> Any:
-    """`function` of each tensor that has rows. Scalars and `None` are left as they are."""
-    return tf.nest.map_structure(lambda x: x if x is None or not x.ndim else function(x), structure)
 
 
 def _block_size() -> int:
