@@ -175,9 +175,8 @@ def sparse_rows(rows: int = 200_000, columns: int = 100_000) -> Iterator[Problem
 def compare(problem: Problem) -> Iterator[list[str]]:
     first, weights = timed(problem.ours)
     later = statistics.median(timed(problem.ours)[0] for _ in range(3))
-    copies = added_memory(problem.ours) / getattr(problem.x, "nbytes", np.inf)
     objective = problem.objective(weights)
-    ours = [problem.name, f"{first:.2f}", f"{later:.2f}", f"{copies:.2f}" if copies else ""]
+    ours = [problem.name, f"{first:.2f}", f"{later:.2f}"]
     if not problem.peers:
         yield [*ours, f"{objective:.7f}", "", "", "", ""]
     for name, peer in problem.peers.items():
@@ -229,7 +228,7 @@ def main() -> None:
     parser.add_argument("--data", default="cifar10", help="CIFAR-10, as `tflogreg sweep` takes it")
     options = parser.parse_args()
     tf.zeros(1)  # TensorFlow starts up once a process, whatever it is used for.
-    header = ["Problem", "First, s", "Later, s", "Copies of x", "Objective"]
+    header = ["Problem", "First, s", "Later, s", "Objective"]
     header += ["Peer", "Peer, s", "Peer's excess", "Ratio"]
     for case in options.cases:
         if case in tables:

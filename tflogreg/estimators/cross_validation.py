@@ -192,7 +192,8 @@ class LogisticRegressionCV(Logistic):
         split = self._folds(data, family, rule)
         whole = split.pose(data)
         try:
-            paths = {ratio: self._search(split, whole, ratio) for ratio in ratios}
+            searches = {ratio: self._search(split, whole, ratio) for ratio in ratios}
+            paths = {ratio: own for ratio, (own, _) in searches.items()}
             self._keep_paths(paths)
             chosen = self._choices()[self.selection]
         except path.UndefinedLoss as error:
@@ -209,8 +210,7 @@ class LogisticRegressionCV(Logistic):
         # the fold with the smallest intercepts.
         start = steps[chosen].fits[int(np.abs(self.intercept_paths_[:, chosen]).max(1).argmin())]
         fit = self._solve_problem(whole, penalty, start)
-        counts = [_counts(whole, own, ratio, split.limits) for ratio, own in paths.items()]
-        self._nonzero = np.concatenate(counts)
+        self._nonzero = np.concatenate([counts for _, counts in searches.values()])
         self._nonzero[chosen] = _count(fit)
         self._keep_fit(family, penalty, fit)
 
@@ -242,7 +242,10 @@ class LogisticRegressionCV(Logistic):
             data, splits, lambda rows: Problem(rows, family, rule, dtype), score, limits
         )
 
-    def _search(self, split: folds.Folds, whole: Problem, ratio: float) -> list[path.Step]:
+    def _search(
+        self, split: folds.Folds, whole: Problem, ratio: float
+    ) -> tuple[list[path.Step], list[int]]:
+        """The steps of one path, and the number of features that all the rows use at each."""
         given, stop_early = self.penalties, self.penalties is None
         if np.ndim(given) == 1 and len(given):
             strengths = Strengths(
@@ -252,9 +255,15 @@ class LogisticRegressionCV(Logistic):
             count = None if stop_early else arguments.whole_number("penalties", given, 1)
             strengths = default_strengths(whole, ratio, count)
         every = strengths.planned + strengths.reserve
-        advance = split.walker(every, [_penalty(s, ratio) for s in every], stop_early)
+        penalties = [_penalty(s, ratio) for s in every]
+        advance, fits = split.walk(every, penalties, stop_early, whole if ratio else None)
         patience = _PATIENCE if self.scoring in _SMOOTH_SCORES else _NOISY_PATIENCE
-        return path.search_folds(advance, *strengths, patience=patience if stop_early else None)
+        steps = path.search_folds(advance, *strengths, patience=patience if stop_early else None)
+        if ratio:
+            return steps, [_count(fit) for fit in fits]
+        # L2 leaves out only the constant features, so counting takes no fits.
+        used = np.any([fit.kernel.any(1) for fit in steps[-1].fits], 0)
+        return steps, [int(used.sum())] * len(steps)
 
     def _keep_paths(self, paths: dict[float, list[path.Step]]) -> None:
         steps = [step for own in paths.values() for step in own]
@@ -279,17 +288,6 @@ def _penalty(strength: float, l1_ratio: float) -> solvers.Penalty:
 
 def _count(fit: solvers.Fit) -> int:
     return int(np.count_nonzero(fit.kernel.any(1)))
-
-
-def _counts(
-    whole: Problem, steps: list[path.Step], l1_ratio: float, limits: dict[str, Any]
-) -> list[int]:
-    """The number of features that a fit to all the rows uses at each step."""
-    if not l1_ratio:  # L2 leaves out only the constant features, so this takes no fits.
-        used = np.any([fit.kernel.any(1) for fit in steps[-1].fits], 0)
-        return [int(used.sum())] * len(steps)
-    penalties = [_penalty(step.strength, l1_ratio) for step in steps]
-    return [_count(fit) for fit in whole.fits(penalties, **limits)]
 
 
 def _warn_of_failures(steps: Sequence[Sequence[solvers.Fit]]) -> None:

@@ -26,7 +26,9 @@ type Split = tuple[np.ndarray, np.ndarray]
 # last fit.
 _MAX_KEPT_FOLDS, _MAX_KEPT_BYTES = 20, 2**30
 # Folds of more entries than this run side by side, up to the size at which the solver splits their
-# rows among threads itself. Under L1 the products are too small to gain from that.
+# rows among threads itself. An L1 path spends much of its time between those passes, so it goes on
+# to the size at which the folds' copies would take too much memory. With few rows, most of the time
+# is the interpreter's, so only as many columns count as there are rows.
 _MIN_SHARED = 2**18
 
 
@@ -66,22 +68,33 @@ class Folds:
     score: Callable[[Sequence[solvers.Fit], TrainingData], list[float]]
     limits: dict[str, Any]
 
-    def walker(
-        self, strengths: Sequence[float], penalties: Sequence[solvers.Penalty], pauses: bool
-    ) -> Callable[[int], list[path.Step]]:
-        """A function that takes every fold so many steps further. Losses are negated scores.
+    def walk(
+        self,
+        strengths: Sequence[float],
+        penalties: Sequence[solvers.Penalty],
+        pauses: bool,
+        whole: Problem | None = None,
+    ) -> tuple[Callable[[int], list[path.Step]], list[solvers.Fit]]:
+        """A function that takes every fold so many steps further, and the fits of `whole` so far.
 
-        `pauses` says that it will be called for a few steps at a time.
+        Losses are negated scores. `pauses` says that it will be called for a few steps at a time.
+        `whole`, the problem of all the rows, goes along as one more fold that isn't scored.
         """
         x, count = self.data.x, len(self.splits)
         size = x.size * (12 if sparse.issparse(x) else max(x.itemsize, 4))
         keeps = pauses and count <= _MAX_KEPT_FOLDS and count * size <= _MAX_KEPT_BYTES
-        is_shared = _MIN_SHARED < x.size <= LARGE and not (sparse.issparse(x) or penalties[0].l1)
-        threads = machine.thread_count() if is_shared else 1
+        threads = machine.thread_count()
+        is_too_large = threads * size > _MAX_KEPT_BYTES if penalties[0].l1 else x.size > LARGE
+        if min(x.size, x.shape[0] ** 2) <= _MIN_SHARED or is_too_large or sparse.issparse(x):
+            threads = 1
         kept: dict[int, tuple[Iterator[solvers.Fit], TrainingData]] = {}
         steps: list[path.Step] = []
+        whole_fits: list[solvers.Fit] = []
+        whole_path = whole.fits(penalties, **self.limits) if whole else iter(())
 
-        def fit_fold(fold: int, number: int) -> tuple[list[solvers.Fit], TrainingData]:
+        def fit_fold(fold: int, number: int) -> tuple[list[solvers.Fit], TrainingData | None]:
+            if fold < 0:
+                return list(itertools.islice(whole_path, number)), None
             start = steps[-1].fits[fold] if steps else None
             rest = penalties[len(steps) :][: None if keeps else number]
             remaining, held_out = kept.get(fold) or self._begin(fold, rest, start)
@@ -90,17 +103,18 @@ class Folds:
             return list(itertools.islice(remaining, number)), held_out
 
         def advance(number: int) -> list[path.Step]:
-            fit = functools.partial(fit_fold, number=number)
-            by_fold = [
-                list(zip(fits, self.score(fits, held_out), strict=True))
-                for fits, held_out in _map(fit, range(count), threads)
-            ]
+            fit, by_fold = functools.partial(fit_fold, number=number), []
+            for own, held_out in _map(fit, range(-1 if whole else 0, count), threads):
+                if held_out is None:
+                    whole_fits.extend(own)
+                else:
+                    by_fold.append(list(zip(own, self.score(own, held_out), strict=True)))
             for results in zip(*by_fold, strict=True):
                 fits, scores = zip(*results, strict=True)
                 steps.append(path.Step(strengths[len(steps)], fits, [-s for s in scores]))
             return steps[-number:]
 
-        return advance
+        return advance, whole_fits
 
     def _begin(
         self, fold: int, penalties: Sequence[solvers.Penalty], start: solvers.Fit | None
@@ -121,4 +135,4 @@ def _map(function: Callable[[int], Any], folds: Iterable[int], threads: int) -> 
         yield from map(function, folds)
         return
     with machine.blas_threads(1), ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(function, folds, buffersize=threads)
+        yield from pool.map(function, folds, buffersize=2 * threads)

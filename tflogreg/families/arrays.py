@@ -155,7 +155,8 @@ class NumPyArrays:
     @staticmethod
     def pick(x: Array, indices: Array) -> Array:
         """The entry of each row at that row's index."""
-        return x[_places(indices)][..., None]
+        entries, places = _places(x, indices)
+        return entries[places][..., None]
 
     @classmethod
     def put(cls, x: Array, indices: Array, values: Array) -> Array:
@@ -165,14 +166,16 @@ class NumPyArrays:
     @staticmethod
     def overwrite(x: Array, indices: Array, values: Array) -> Array:
         """`put` for an `x` that is no longer needed, whose memory it may reuse."""
-        x[_places(indices)] = values if np.ndim(values) == 0 else values[..., 0]
+        entries, places = _places(x, indices)
+        entries[places] = values if np.ndim(values) == 0 else values[..., 0]
         return x
 
 
-def _places(indices: np.ndarray) -> tuple[np.ndarray, ...]:
-    if indices.ndim == 1:
-        return np.arange(len(indices)), indices
-    return *np.indices(indices.shape, sparse=True), indices
+def _places(x: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, Any]:
+    """A view of `x`, and the places in it of the entry at each row's index."""
+    if x.ndim == 2 and x.flags.f_contiguous:  # One flat index is several times as fast as two.
+        return x.T.reshape(-1), indices.astype(np.intp) * len(x) + np.arange(len(x))
+    return x, (*np.indices(indices.shape, sparse=True), indices)
 
 
 @functools.singledispatch

@@ -17,6 +17,7 @@ WIDE = 1024
 _CACHED_ENTRIES = 2**17  # A temporary array of this size stays in the processor's cache.
 _MAX_UNPACKED_PRODUCT = 10**6  # OpenBLAS doesn't repack for up to this many multiplications.
 _FEW_COLUMNS = 1 / 32  # It pays to gather the columns that L1 uses, up to this share of them.
+_FEW_VECTORS, _MAX_REREAD_ENTRIES = 3, 2**19  # The shared cache holds so many entries.
 _NARROW = 24  # Rows up to this length are faster to handle by column.
 _MIN_GRAM_ROWS = 512  # With fewer rows, updating the Gram matrix costs more than the product.
 
@@ -178,8 +179,17 @@ class _InSlices:
         covered = count // size * size if is_worth_it else 0
         return self._x[:covered].reshape(-1, size or 1, width), covered
 
+    def _suits_vectors(self, thinness: int) -> bool:
+        """Whether reading the matrix once for each vector is faster than repacking it."""
+        is_few = thinness <= _FEW_VECTORS and self._x.size <= _MAX_REREAD_ENTRIES
+        return is_few and machine.repacks_small_products()
+
     def __matmul__(self, thin: np.ndarray) -> np.ndarray:
+        if self._suits_vectors(thin.shape[1]):
+            return np.matvec(self._x, thin.T).T
         slices, covered = self._slices(thin.shape[1])
+        if not covered:
+            return np.dot(thin.T, self._x.T).T
         product = np.empty((len(self._x), thin.shape[1]), thin.dtype)
         thin = np.ascontiguousarray(thin)
         np.matmul(slices, thin, out=product[:covered].reshape(*slices.shape[:2], thin.shape[1]))
@@ -187,6 +197,8 @@ class _InSlices:
         return product
 
     def __rmatmul__(self, thin: np.ndarray) -> np.ndarray:
+        if self._suits_vectors(len(thin)):
+            return np.vecmat(thin, self._x)
         slices, covered = self._slices(len(thin))
         if not covered or slices.shape[1] < 8 * len(thin):  # Summing the slices would cost more.
             return np.dot(thin, self._x)

@@ -8,13 +8,17 @@ import numpy as np
 from scipy.linalg import blas, lapack, qr
 
 from tflogreg.solvers.data import machine
-from tflogreg.solvers.data.blocks import WIDE, symmetric
+from tflogreg.solvers.data.blocks import WIDE
 
 DAMPING = {np.dtype(np.float32): 1e-6, np.dtype(np.float64): 1e-13}
 """The share of its diagonal that is added to a matrix, to outweigh its rounding errors."""
 
 LEAST_CURVATURE = 1e-20
 """Along a direction with less than this share, the gradient itself is mostly rounding error."""
+
+_LEAST_SHARED = 200  # A smaller part is as quick to factorise anew.
+# A shared factor leaves out this share of a part's indices, and serves until it lacks the second.
+_LOOSE, _MAX_BORDER = 0.08, 0.2
 
 
 class Matrix:
@@ -26,6 +30,7 @@ class Matrix:
         self._lower, self.ridge, self.damping, self._threads = lower, ridge, damping, threads
         self.diagonal = lower.diagonal() + ridge + damping
         self._last_part: tuple[np.ndarray, Matrix] | None = None
+        self._core: _Core | None = None
 
     @cached_property
     def _cholesky(self) -> np.ndarray:
@@ -51,45 +56,124 @@ class Matrix:
         """The inverse times each row."""
         factor = self._cholesky
         if factor.dtype == np.float64:
-            return lapack.dpotrs(factor, rows.T, lower=True)[0].T
+            return _solve_factored(factor, rows)
         size = np.abs(rows).max() or 1.0  # A gradient may be too small for float32.
-        if rows.size > len(factor):
-            solved = lapack.spotrs(factor, rows.T / size, lower=True)[0]
-        else:  # For one vector, two triangular solves are several times faster.
-            half = blas.strsv(factor, rows.ravel() / size, lower=True)
-            solved = blas.strsv(factor, half, lower=True, trans=True)
-        return size * solved.T.astype(np.float64).reshape(rows.shape)
+        return size * _solve_factored(factor, rows / size).astype(np.float64)
+
+    def with_ridge_times(self, factor: float) -> Matrix:
+        """The same matrix under a penalty that is so many times as strong."""
+        matrix = Matrix(self._lower, factor * self.ridge, self.damping, self._threads)
+        matrix.diagonal = self.diagonal + (factor - 1) * self.ridge
+        return matrix
 
     def exceeds(self, diagonal: np.ndarray) -> bool:
         """Whether the matrix, without its ridge, is clearly above this diagonal one."""
         margin = diagonal + 10 * DAMPING[self._lower.dtype] * self._lower.diagonal()
         return not lapack.dpotrf(self._lower - np.diag(margin), lower=True, clean=False)[1]
 
-    def restricted(self, kept: np.ndarray) -> Matrix:
-        """The rows and columns with these increasing indices."""
-        # Successive steps often have the same active weights, and can then share the factor.
-        if self._last_part and np.array_equal(self._last_part[0], kept):
-            return self._last_part[1]
-        lower = self._lower.T.take(kept, 0).take(kept, 1).T
-        matrix = Matrix(lower, self.ridge[kept], self.damping[kept], self._threads)
-        matrix.diagonal = self.diagonal[kept]
-        self._last_part = kept, matrix
-        return matrix
+    def restricted(self, kept: np.ndarray, firmness: np.ndarray | None = None) -> Matrix:
+        """The rows and columns with these increasing indices.
 
-    @cached_property
-    def dense(self) -> np.ndarray:
-        """The whole matrix, in float64."""
-        matrix = symmetric(self._lower).astype(np.float64, copy=False)
-        np.fill_diagonal(matrix, self.diagonal)
-        return matrix
+        Successive parts often differ only in a few indices, those of least `firmness`, and then
+        share the factor of the others.
+        """
+        if not (self._last_part and np.array_equal(self._last_part[0], kept)):
+            core = None if firmness is None else self._core_of(kept, firmness)
+            self._last_part = kept, _Bordered(self, kept, core) if core else self._part(kept)
+        return self._last_part[1]
+
+    def _part(self, kept: np.ndarray) -> Matrix:
+        part = Matrix(_take(self._lower, kept), self.ridge[kept], self.damping[kept], self._threads)
+        part.diagonal = self.diagonal[kept]
+        return part
+
+    def _core_of(self, kept: np.ndarray, firmness: np.ndarray) -> _Core | None:
+        """The factor of most of these indices, if sharing one is worthwhile."""
+        if len(kept) < _LEAST_SHARED or self._lower.dtype != np.float64:
+            return None
+        least = (1 - _MAX_BORDER) * len(kept)
+        if self._core and least <= self._core.covers[kept].sum() == self._core.size < len(kept):
+            return self._core
+        firm = kept[firmness[kept] > np.sort(firmness[kept])[int(_LOOSE * len(kept))]]
+        self._core = _Core(self._lower, firm, self._part(firm)) if len(firm) >= least else None
+        return self._core
 
     def times(self, rows: np.ndarray) -> np.ndarray:
         """The matrix times each row."""
-        return rows @ self.dense
+        lower = np.asarray(self._lower, np.float64)
+        added = (self.diagonal - lower.diagonal()) * rows
+        if rows.ndim == 1:
+            return blas.dsymv(1.0, lower, rows, lower=True) + added
+        return blas.dsymm(1.0, lower, rows.T, lower=True).T + added
 
     def root(self) -> np.ndarray:
         """The upper triangular `R` for which the matrix is `Rᵀ·R`."""
         return np.tril(self._cholesky).T
+
+
+class _Core:
+    """The Cholesky factor of a part of a matrix, and the rows that would extend it."""
+
+    def __init__(self, lower: np.ndarray, indices: np.ndarray, part: Matrix) -> None:
+        self.factor, self.damping, self.size = part._cholesky, part.damping, len(indices)
+        self.covers = np.zeros(len(lower), bool)
+        self.covers[indices] = True
+        self._lower, self._indices = lower, indices
+        self._rows: dict[int, np.ndarray] = {}
+
+    def rows(self, others: np.ndarray) -> np.ndarray:
+        """The factor's row for each of these other indices."""
+        if new := [index for index in others.tolist() if index not in self._rows]:
+            own, lower = self._indices[:, None], self._lower
+            entries = lower[np.maximum(own, new), np.minimum(own, new)]
+            solved = blas.dtrsm(1.0, self.factor, entries, lower=True)
+            self._rows.update(zip(new, solved.T, strict=True))
+        return np.array([self._rows[index] for index in others.tolist()])
+
+
+class _Bordered(Matrix):
+    """A part of a matrix that solves by block elimination, from the factor of most of its rows."""
+
+    def __init__(self, whole: Matrix, kept: np.ndarray, core: _Core) -> None:
+        self._whole_lower, self._kept, self._threads = whole._lower, kept, whole._threads
+        self._last_part = self._core = None
+        self._factor, self._in_core = core.factor, core.covers[kept]
+        rest = kept[~self._in_core]
+        self._border = core.rows(rest).T
+        self._rest = schur = whole._part(rest)
+        overlap = self._border.T @ self._border
+        schur._lower, schur.diagonal = schur._lower - overlap, schur.diagonal - overlap.diagonal()
+        _ = schur._cholesky  # This may add damping.
+        self.ridge, self.damping = whole.ridge[kept], np.empty(len(kept))
+        self.damping[self._in_core], self.damping[~self._in_core] = core.damping, schur.damping
+        self.diagonal = whole.diagonal[kept] + (self.damping - whole.damping[kept])
+
+    @cached_property
+    def _lower(self) -> np.ndarray:  # type: ignore[override]
+        return _take(self._whole_lower, self._kept)
+
+    def solve(self, rows: np.ndarray) -> np.ndarray:
+        if rows.ndim > 1:
+            return np.array([self.solve(row) for row in rows])
+        half, solved = blas.dtrsv(self._factor, rows[self._in_core], lower=True), rows.copy()
+        rest = solved[~self._in_core] = self._rest.solve(rows[~self._in_core] - half @ self._border)
+        half -= self._border @ rest
+        solved[self._in_core] = blas.dtrsv(self._factor, half, lower=True, trans=True)
+        return solved
+
+
+def _take(lower: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    return lower.T.take(kept, 0).take(kept, 1).T
+
+
+def _solve_factored(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    is_single = factor.dtype == np.float32
+    if rows.size > len(factor):
+        return (lapack.spotrs if is_single else lapack.dpotrs)(factor, rows.T, lower=True)[0].T
+    # For one vector, two triangular solves are several times faster.
+    trsv = blas.strsv if is_single else blas.dtrsv
+    half = trsv(factor, rows.ravel(), lower=True)
+    return trsv(factor, half, lower=True, trans=True).reshape(rows.shape)
 
 
 class RootMatrix(Matrix):
@@ -104,7 +188,7 @@ class RootMatrix(Matrix):
         stacked = np.vstack([self._factor, np.diag(np.sqrt(self.ridge + self.damping))])
         return qr(stacked, mode="r", check_finite=False)[0][: len(self.ridge)].T
 
-    def restricted(self, kept: np.ndarray) -> RootMatrix:
+    def restricted(self, kept: np.ndarray, firmness: np.ndarray | None = None) -> RootMatrix:
         return RootMatrix(self._factor[:, kept], self.ridge[kept], self.damping[kept])
 
     def times(self, rows: np.ndarray) -> np.ndarray:

@@ -21,7 +21,9 @@ NEAR = 0.98
 _SOON = 0.8  # At this share it is likely to within a few strengths.
 _LEAST_SPARE = 32  # The Hessian covers this many zero weights, or half as many as the others.
 _ALL_COLUMNS = 128  # Up to this width, gathering columns costs as much as it saves.
-_DRIFT = 1.5  # Each row's curvature in the Hessian is within this factor of the true one.
+# Each row's curvature in the Hessian is within the first factor of the true one. Once one isn't,
+# all that are beyond the second are replaced, so that one factorisation serves many steps.
+_DRIFT, _STALE = 2.5, 1.5
 _INEXACT_PASSES, _MAX_PASSES = 2, 10  # After the first few, the Hessian is made anew each time.
 _KEPT = 0.8  # A step that an outlier holds back leaves that row about half its curvature, or less.
 _NOISE = 1e-12  # The relative rounding error of a value.
@@ -47,16 +49,18 @@ class _CarriedHessian:
 
     def refresh(self, objective: Objective, point: Point) -> bool:
         """Brings it within `_DRIFT` of the Hessian at `point`, unless a new one is due."""
-        is_stale = {}
-        for index, held in self._held.items():
-            curvatures = point.hessians[index].diagonal()[:, 0]
-            is_stale[index] = (curvatures > _DRIFT * held) | (held > _DRIFT * curvatures)
-        count = sum(map(np.count_nonzero, is_stale.values()))
-        self._replaced += count
+
+        def beyond(factor: float) -> dict[int, np.ndarray]:
+            both = ((i, self._held[i], rows.diagonal()[:, 0]) for i, rows in point.hessians.items())
+            return {i: (own > factor * held) | (held > factor * own) for i, held, own in both}
+
+        if not any(map(np.any, beyond(_DRIFT).values())):
+            return True
+        is_stale = beyond(_STALE)
+        self._replaced += sum(map(np.count_nonzero, is_stale.values()))
         if self._replaced > objective.design.num_rows:  # Rounding errors would build up.
             return False
-        if count:
-            self._replace(objective, point, is_stale)
+        self._replace(objective, point, is_stale)
         return True
 
     def _replace(self, objective: Objective, point: Point, is_stale: dict) -> None:

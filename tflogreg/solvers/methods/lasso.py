@@ -20,13 +20,14 @@ def minimize(matrix: Matrix, theta: np.ndarray, gradient: np.ndarray, l1: np.nda
     step, steepest = np.zeros_like(theta), smallest_subgradient(theta, gradient, l1)
     sizes = np.sqrt(matrix.diagonal)
     negligible = _NEGLIGIBLE * np.abs(steepest / sizes).max() * sizes
+    never_held = np.where(l1 == 0, np.inf, 0.0)
     is_solved = False  # Whether the non-zero weights are at their minimum.
     for count in range(_MAX_MOVES):
         at = theta + step
         entering = (at == 0) & (l1 > 0) & (np.abs(steepest) > negligible) & (is_solved or not count)
         if is_solved and not entering.any():
             break
-        direction = _direction(matrix, steepest, (at != 0) | (l1 == 0), entering)
+        direction = _direction(matrix, steepest, np.abs(at) * sizes + never_held, entering)
         if is_solved and not direction[entering].any():
             break
         crosses = ((at + direction) * at < 0) & (l1 > 0)
@@ -38,13 +39,17 @@ def minimize(matrix: Matrix, theta: np.ndarray, gradient: np.ndarray, l1: np.nda
 
 
 def _direction(
-    matrix: Matrix, steepest: np.ndarray, active: np.ndarray, entering: np.ndarray
+    matrix: Matrix, steepest: np.ndarray, firmness: np.ndarray, entering: np.ndarray
 ) -> np.ndarray:
-    """Newton's step for the active weights, and for those entering that it moves the right way."""
+    """Newton's step for the active weights, and for those entering that it moves the right way.
+
+    `firmness` says how far each weight is from being held at 0.
+    """
+    active = firmness > 0
     while True:
         free, direction = np.flatnonzero(active | entering), np.zeros_like(steepest)
         if free.size:
-            direction[free] = -matrix.restricted(free).solve(steepest[free])
+            direction[free] = -matrix.restricted(free, firmness).solve(steepest[free])
         is_wrong = entering & (direction * steepest > 0)
         if not is_wrong.any():
             return direction

@@ -12,7 +12,7 @@ import numpy as np
 
 from tflogreg.solvers.methods import hessians, proximal, whitening
 from tflogreg.solvers.methods.costs import Costs
-from tflogreg.solvers.methods.estimates import Estimate
+from tflogreg.solvers.methods.estimates import BlockDiagonal, Estimate
 from tflogreg.solvers.objective import Objective, Point
 
 MAX_EXACT_PARAMETERS = 4096
@@ -27,6 +27,7 @@ _MIN_STEPS = 3  # It takes this many steps to tell how fast an estimate converge
 _STEPS_PER_COST = 0.6  # A fit pays for a better estimate after this many steps for each pass.
 _INEXACT = 3.0  # An estimate that ignores how scores are coupled saves this many times fewer steps.
 _MOVED = 0.3  # The curvature counts as changed once the objective has fallen by this share.
+_MAX_WEAKENING = 8.0  # It also does once the L2 penalty has fallen by this factor.
 _SMALL_GROUP = 100  # Up to this many parameters, a working set saves nothing.
 _FLOAT64 = np.dtype(np.float64)
 
@@ -83,6 +84,7 @@ class Preconditioner:
         # it was made, the steps since then, and the steps since the level last changed.
         self._ridge: np.ndarray | None = None
         self._value, self._age, self._steps = np.inf, 0, 0
+        self._weakening = 1.0  # The factor by which its penalty has been changed since.
         self.is_whole = self.is_whitened = self._is_on_working_set = False
 
     def _is_cheap(self, option: Option) -> bool:
@@ -109,10 +111,27 @@ class Preconditioner:
         if self._use_working_set(objective, point, 0):
             return
         is_same = self._ridge is not None and np.array_equal(objective.ridge, self._ridge)
-        if is_same and not self._is_cheap(self._options[self._level]):
+        # A better estimate has to be factorised anew for each penalty, so only the steps under one
+        # of them can pay for it.
+        self._steps = self._steps if is_same else 0
+        is_costly = not self._is_cheap(self._options[self._level])
+        if is_costly and (is_same or self._adopt_ridge(objective.ridge)):
             self._value, self.is_whole = point.value, False
         else:
             self._renew(objective, point)
+
+    def _adopt_ridge(self, ridge: np.ndarray) -> bool:
+        """Puts a slightly weaker penalty into the matrices at hand, and says whether it could."""
+        if self._ridge is None or type(self.estimate) is not BlockDiagonal or self.is_whitened:
+            return False
+        factor = ridge.max() / self._ridge.max()
+        self._weakening *= factor
+        is_near = 1 / _MAX_WEAKENING < self._weakening < 1
+        if not (is_near and np.allclose(ridge, factor * self._ridge, 1e-12, 0)):
+            return False
+        self.estimate = BlockDiagonal([m.with_ridge_times(factor) for m in self.estimate.matrices])
+        self._ridge = ridge
+        return True
 
     def advance(self, objective: Objective, point: Point, steps_left: float) -> bool:
         """Follows a step, given a guess at how many remain. Says whether `estimate` is new."""
@@ -165,6 +184,7 @@ class Preconditioner:
         else:
             self.estimate = make(objective, point, share, self._dtype)
         self._ridge, self._value, self._age = objective.ridge, point.value, 0
+        self._weakening = 1.0
         self.is_whole, self._is_on_working_set = make is self._hessian and share == 1, False
 
     def _use_working_set(self, objective: Objective, point: Point, credit: float) -> bool:
