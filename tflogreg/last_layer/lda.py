@@ -37,8 +37,8 @@ def linear_discriminant_analysis(
         sample_weight: how many times each row counts.
         priors: each class's probability. By default, its share of the weight.
         shrinkage: see `Discriminant.fit`.
-        dtype: the model's. By default float64 for float64 inputs, else float32. A backend that
-            has no float64 gives float32, with a warning.
+        dtype: the model's. By default float64 for float64 inputs and for float32 ones whose scores
+            need it, else float32. A backend that has no float64 gives float32, with a warning.
 
     >>> x = np.array([[0.0, 1.0], [0.0, 3.0], [1.0, 1.0], [1.0, 3.0]])
     >>> models.predict_classes(linear_discriminant_analysis(x, [0, 0, 1, 1]), x).tolist()
@@ -50,12 +50,16 @@ def linear_discriminant_analysis(
     first = next(source, None)
     if first is None or not (isinstance(first.x, np.ndarray) or sparse.issparse(first.x)):
         raise ValueError("`x` must be one array of features with some rows, or a dataset of such.")
-    dtype = dtype or ("float64" if first.x.dtype == np.float64 else "float32")
+    # The design takes float32 from float32 features, and may then give it up.
+    if dtype is None and first.x.dtype != np.float32:
+        dtype = "float64" if first.x.dtype == np.float64 else "float32"
     memory = STREAM_MEMORY if batches.is_dataset(x) else np.inf
     design = Design(Spool(_as_rows(chain([first], source)), memory), dtype=dtype)
     discriminant = Discriminant(design, 1 + max(block.labels.max() for block in design.blocks()))
-    model = models.linear_classifier(first.x.shape[1:], discriminant.family, dtype=dtype)
-    models.head_of(model).set_weights(discriminant.fit(shrinkage, priors))
+    kernel, bias = discriminant.fit(shrinkage, priors)
+    shape = first.x.shape[1:]
+    model = models.linear_classifier(shape, discriminant.family, dtype=kernel.dtype.name)
+    models.head_of(model).set_weights([kernel, bias])
     return model
 
 

@@ -16,6 +16,10 @@ from tflogreg.solvers.diagnostics.classes import check_classes
 MAX_FEATURES = 20_000
 """The covariance matrix takes 3.2 GB at this limit, and a few of them are held at once."""
 
+# Unless the design's dtype is fixed, float32 gives way to float64 where it would leave the scores
+# with this relative error, or where a feature has so small a share of its variance to itself.
+_SCORE_ERROR, _FLOAT32_PIVOT = 1e-5, 1e-4
+
 type Shrinkage = float | str | None
 
 
@@ -49,8 +53,15 @@ class Discriminant:
         self._design = design
         self._has_few_rows = design.is_local and 2 * design.num_rows < design.num_features
         # Rounding a wide Gram matrix to float32 halves its cost, which is nearly all of the fit's.
-        self._rows = design if design.width > WIDE and not self._has_few_rows else design.in_float64
-        self.shares, self._means = _class_means(self._rows, num_classes)
+        self._measure(
+            design if design.width > WIDE and not self._has_few_rows else design.in_float64
+        )
+
+    def _measure(self, design: Design) -> None:
+        """Sums the moments, with this design's products."""
+        self._rows = design
+        vars(self).pop("ledoit_wolf", None)
+        self.shares, self._means = _class_means(self._rows, self.family.num_classes)
         # With few rows, `_within` holds the residuals `R`, and the covariance is `Rᵀ·R`.
         if self._has_few_rows:
             x, labels, weights, _ = design.whole()
@@ -70,7 +81,7 @@ class Discriminant:
         return self._means * self._design.scale + self._design.shift
 
     def fit(self, shrinkage: Shrinkage = None, priors: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """The kernel and the bias.
+        """The kernel and the bias, in the design's dtype or, if that is too narrow, in float64.
 
         A number `shrinkage` moves the covariance that share of the way to its mean variance times
         the identity. `"auto"` moves it towards its own diagonal, by the `ledoit_wolf` share.
@@ -80,10 +91,24 @@ class Discriminant:
         centre = self.shares @ self._means
         offsets = self._means - centre
         solve = self._solve_by_rows if self._has_few_rows else self._solve
-        slopes = solve(*self._shrinkage(shrinkage), offsets)
+        if (slopes := solve(*self._shrinkage(shrinkage), offsets)) is None:
+            self._measure(self._design.in_float64)
+            return self.fit(shrinkage, priors)
         theta = np.column_stack([slopes, log_priors - np.sum(slopes * (offsets / 2 + centre), 1)])
         theta = theta if len(theta) > 2 else np.diff(theta, axis=0)
-        return self._design.to_user(theta, self._design.dtype)
+        return self._design.to_user(theta, self._dtype(slopes, offsets))
+
+    def _dtype(self, slopes: np.ndarray, offsets: np.ndarray) -> np.dtype:
+        """That of the weights. A score whose terms nearly cancel needs more digits than float32."""
+        design = self._design
+        if design.is_dtype_fixed:
+            return design.dtype
+        squares = (
+            np.square(self.shares @ self.means / design.scale) + self._variances + self._between
+        )
+        error = np.finfo(design.dtype).eps / 4 * np.sqrt(np.square(slopes) @ squares).max()
+        size = np.abs(slopes @ offsets.T).max(initial=1.0)
+        return design.dtype if error <= _SCORE_ERROR * size else np.dtype(np.float64)
 
     @cached_property
     def ledoit_wolf(self) -> float:
@@ -143,8 +168,11 @@ class Discriminant:
         along = offsets / units @ axes.T
         return (along / variances @ axes + (offsets / units - along @ axes) / rest) / units
 
-    def _solve(self, kept: float, added: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """`offsets` times the inverse of the shrunk covariance, whatever the features' units."""
+    def _solve(self, kept: float, added: np.ndarray, offsets: np.ndarray) -> np.ndarray | None:
+        """`offsets` times the inverse of the shrunk covariance, whatever the features' units.
+
+        It is `None` if the covariance must first be summed again in float64.
+        """
         covariance = kept * self._within
         np.fill_diagonal(covariance, kept * self._variances + added)
         spread = np.sqrt(covariance.diagonal() + self._between)
@@ -154,7 +182,11 @@ class Discriminant:
         covariance /= spread[:, None]
         offsets = offsets / spread
         factor, failed = linalg.lapack.dpotrf(covariance.T, lower=True)
-        if not failed and factor.diagonal().min() ** 2 > self._noise:
+        pivot = 0.0 if failed else factor.diagonal().min() ** 2
+        may_widen = self._rows.product_dtype == np.float32 and not self._design.is_dtype_fixed
+        if may_widen and pivot <= _FLOAT32_PIVOT:
+            return None
+        if pivot > self._noise:
             return linalg.cho_solve((factor, True), offsets.T, check_finite=False).T / spread
         # A direction without variance within the classes may be the very one that tells them
         # apart. A pseudo-inverse would drop it; here it gets a small variance, though not so small
