@@ -34,6 +34,8 @@ ANES = ANES.assign(
 SPECTOR = sm.datasets.spector.load_pandas()
 EFFECT = ["effect", "std_err", "p_value", "ci_low", "ci_high"]
 
+pytestmark = pytest.mark.filterwarnings("ignore:Caution. with fewer than")
+
 
 def glm(y, x, link="logit", fit=None, **options):
     model = sm.GLM(y, x, sm.families.Binomial(LINKS[link]), **options)
@@ -220,9 +222,7 @@ def test_marginal_effects_match_statsmodels(link, model, robust):
     fitted = LogisticRegression(l2=0, link=link).fit(x, y)
     effects = fitted.marginal_effects(x, robust=robust)
     assert (list(effects.index), list(effects)) == (list(x), EFFECT)
-    np.testing.assert_allclose(effects, margins(peer), rtol=1e-6)
-    as_boolean = fitted.marginal_effects(x.astype({"PSI": bool}), robust=robust)
-    np.testing.assert_allclose(as_boolean, margins(peer, dummy=True), rtol=1e-6)
+    np.testing.assert_allclose(effects, margins(peer, dummy=True), rtol=1e-6)
 
 
 def test_multinomial_effects_match_statsmodels():

@@ -10,10 +10,11 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from tflogreg import families, solvers
-from tflogreg.estimators import factors, folds, plotting, scoring
+from tflogreg.estimators import factors, folds, scoring
 from tflogreg.estimators.base import ConvergenceWarning
 from tflogreg.estimators.fitting import Problem
 from tflogreg.estimators.logistic import Logistic
+from tflogreg.estimators.plotting.path import plot_path
 from tflogreg.estimators.strengths import Strengths, default_strengths
 from tflogreg.families import arguments
 from tflogreg.solvers import path
@@ -167,7 +168,7 @@ class LogisticRegressionCV(Logistic):
 
         It returns `ax`, or the axes of a new Matplotlib figure.
         """
-        return plotting.plot_path(self.path_, self._choices(), self.scoring, ax)
+        return plot_path(self.path_, self._choices(), self.scoring, ax)
 
     def _is_penalized(self) -> bool:
         return True

@@ -3,24 +3,19 @@
 import dataclasses
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from tflogreg import families, solvers
 from tflogreg.estimators import statistics
 from tflogreg.estimators.base import Iterative, Probabilistic
+from tflogreg.estimators.effects import Effects
 from tflogreg.estimators.own_rows import OwnRows
 from tflogreg.estimators.redundant import Reduction
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.evidence import Evidence
-from tflogreg.inference.significance import check_confidence
-from tflogreg.tables import variations
-from tflogreg.tables.arguments import as_weights, check_in_line, read_argument
 from tflogreg.tables.data import TrainingData
-from tflogreg.tables.inputs import Inputs
-from tflogreg.validation import check_finite
+from tflogreg.tables.frames import Table
 
 _LOOSEST_TOL = 1e-4
 
@@ -50,7 +45,7 @@ class Logistic(Iterative, Probabilistic):
         return tags
 
 
-class LogisticRegression(Logistic, OwnRows):
+class LogisticRegression(Logistic, Effects, OwnRows):
     """Logistic regression, fitted to its exact optimum. A 0/1 matrix `y` is multi-label.
 
     It minimises the weighted mean loss + `l1`·Σ|W| + `l2`·ΣW², with the intercept unpenalised.
@@ -149,6 +144,7 @@ class LogisticRegression(Logistic, OwnRows):
         confidence: float = 0.95,
         reference_class: Any = None,
         weights: str | None = None,
+        dispersion: str | None = None,
     ) -> Summary:
         """Standard errors, tests and measures of fit, for an unpenalised fit or Firth's.
 
@@ -159,64 +155,35 @@ class LogisticRegression(Logistic, OwnRows):
                 first level of a categorical outcome, or else the first of `classes_`.
             weights: What the sample weights are: "frequency" or "sampling". Whole numbers are
                 frequencies by default, and other weights need the choice.
+            dispersion: "pearson" gives rows with `trials` quasi-binomial errors and t tests.
 
         Raises:
             ValueError: Where the numbers would mean nothing. It says what to change.
         """
-        return summarize(self._checked_evidence(), robust, confidence, reference_class, weights)
+        found = self._checked_evidence()
+        return summarize(found, robust, confidence, reference_class, weights, dispersion)
 
-    def marginal_effects(
+    def diagnostics(
         self,
         X: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         offset: Any = None,
-        robust: bool = False,
-        confidence: float = 0.95,
-        weights: str | None = None,
+        trials: Any = None,
+        cluster: Any = None,
     ) -> pd.DataFrame:
-        """Each variable's effect on the probability, averaged over the complete rows of `X`.
+        """For two classes, how well each of the fit's rows is fitted and how much it matters.
 
-        A number's effect is a derivative, and a level's is the difference from the reference level.
-        A variable in several terms has one effect, through all of them. Each row counts once, or by
-        its `sample_weight`. The last three arguments are those of `summary`.
+        It takes the arguments that `fit` got, apart from those that named a column. The result has
+        the index of `X`, and the columns `probability`, `pearson_residual`, `deviance_residual`,
+        `leverage` and `cooks_distance`. A row that the fit left out holds NaN.
         """
-        found, quantile = self._checked_evidence(), check_confidence(confidence)
-        covariance, rows = found.covariance(robust, weights), self._finite_inputs(X, offset)
-        shares = np.ones(rows.x.shape[0])
-        if sample_weight is not None:
-            check_in_line(X, {"sample_weight": sample_weight})
-            column = read_argument("sample_weight", sample_weight, rows.table, rows.num_rows)
-            shares = as_weights("sample_weight", column.take(rows.rows))
-        if not shares.any():
-            raise ValueError("`X` must have a row of positive weight without missing values.")
-        variables = variations.variables(self._features, self._names(), rows)
-        return statistics.marginal_effects(
-            found, covariance, rows, shares, variables, self._features.coding, quantile
+        self._check_two_classes("diagnostics")
+        data = self._own_rows(
+            X, y=y, sample_weight=sample_weight, offset=offset, trials=trials, cluster=cluster
         )
-
-    def predict_interval(
-        self,
-        X: Any,
-        confidence: float = 0.95,
-        *,
-        offset: Any = None,
-        robust: bool = False,
-        weights: str | None = None,
-    ) -> pd.DataFrame:
-        """For two classes, each row's `probability` of the event, with `ci_low` and `ci_high`.
-
-        The bounds are those of the score's Wald interval, so they stay between 0 and 1. The
-        arguments `robust` and `weights` are those of `summary`.
-        """
-        found, quantile = self._checked_evidence(), check_confidence(confidence)
-        if len(found.classes) != 2:
-            raise ValueError(
-                "`predict_interval` is for two classes. Fit one class against the rest. "
-                f"Received: a fit with {len(found.classes)} classes"
-            )
-        covariance = found.covariance(robust, weights)
-        return statistics.intervals(found, covariance, self._finite_inputs(X, offset), quantile)
+        return statistics.diagnostics(self._checked_evidence(), data, self._names(), Table.of(X))
 
     def _fit(self, data: TrainingData) -> None:
         family, (penalty, rule) = self._family(data), self._read_penalty(data)
@@ -276,17 +243,6 @@ class LogisticRegression(Logistic, OwnRows):
         if self.tol is not None and self.tol > _LOOSEST_TOL:
             return f"It stopped short of the optimum. Leave `tol` out. Received: tol={self.tol}"
         return None if self.solution_.converged else self.solution_.message
-
-    def _checked_evidence(self) -> Evidence:
-        check_is_fitted(self)
-        if isinstance(self._evidence, str):
-            raise ValueError(f"This fit has no summary or standard errors. {self._evidence}")
-        return self._evidence
-
-    def _finite_inputs(self, X: Any, offset: Any) -> Inputs:
-        rows = self._inputs(X, offset)
-        check_finite(rows.x, self._names())
-        return rows._replace(x=rows.x.astype(np.float64, copy=False))
 
 
 def _with_firth_advice(fit: solvers.Fit, family: families.Family) -> solvers.Fit:

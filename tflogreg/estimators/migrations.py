@@ -87,7 +87,7 @@ def _from_release_0_2(state: State) -> None:
     if not isinstance(state.get("_evidence", ""), str):
         evidence = state["_evidence"] = _fields(state["_evidence"])
         evidence["information"] = _fields(evidence["information"])
-        has_intercept = len(evidence["terms"]) > state["coef_"].shape[1]
+        has_intercept = evidence["has_intercept"] = len(evidence["terms"]) > state["coef_"].shape[1]
         evidence["terms"] = term_names(evidence["terms"][has_intercept:], has_intercept)
         if evidence.get("profiles"):
             evidence["profiles"] = [_fields(profile) for profile in evidence["profiles"]]

@@ -9,10 +9,13 @@ import pandas as pd
 
 from tflogreg import families, solvers
 from tflogreg.estimators.summary import by_class_index
-from tflogreg.inference import bias_reduction, effects, evidence, significance
+from tflogreg.inference import bias_reduction, effects, evidence, influence
+from tflogreg.inference.errors import Errors
 from tflogreg.tables import variations
 from tflogreg.tables.coding import Variable
 from tflogreg.tables.data import TrainingData
+from tflogreg.tables.frames import Table
+from tflogreg.tables.grids import Grid
 from tflogreg.tables.inputs import Inputs
 from tflogreg.validation import check_finite
 
@@ -59,23 +62,52 @@ def _sample(data: TrainingData, names: list[str]) -> evidence.Sample:
     )
 
 
-def intervals(
-    found: evidence.Evidence, covariance: np.ndarray, rows: Inputs, quantile: float
+def diagnostics(
+    found: evidence.Evidence, data: TrainingData, names: list[str], table: Table | None
 ) -> pd.DataFrame:
+    """The table that `LogisticRegression.diagnostics` describes."""
+    columns = influence.diagnostics(found, _sample(data, names))
+    places = np.arange(data.num_given) if data.rows is None else data.rows
+    counts = data.sample_weight * (1 if data.trials is None else data.trials)
+    values = np.full((data.num_given, len(columns)), np.nan)
+    values[places[counts > 0]] = np.column_stack(list(columns.values()))
+    return pd.DataFrame(values, table and table.index, list(columns))
+
+
+def intervals(found: evidence.Evidence, errors: Errors, rows: Inputs) -> pd.DataFrame:
     """The table that `LogisticRegression.predict_interval` describes."""
-    bounds = effects.intervals(found, covariance, rows.x, rows.offset, quantile)
+    bounds = effects.intervals(found, errors, rows.x, rows.offset)
     index = None if rows.table is None else rows.table.index
     return pd.DataFrame(rows.aligned(bounds), index, ["probability", "ci_low", "ci_high"])
 
 
+def curves(
+    found: evidence.Evidence, errors: Errors, rows: Inputs, weights: np.ndarray, grid: Grid
+) -> np.ndarray:
+    """Mean probabilities and their bounds, of shape (classes, values of `by`, points, 3)."""
+    averages = effects.Averages(found, rows.x, rows.offset, weights)
+    means = map(averages.probability, grid.matrices())
+    estimates = (effects.if_estimable(found, mean, grid.features) for mean in means)
+    values, std_err = effects.with_errors(found, errors.covariance, estimates)
+    if np.isnan(values).all():
+        raise ValueError(
+            f"The probability isn't estimable at any value of {grid.along.name!r}, because the "
+            "fit dropped a feature that it needs. Plot another column, or leave out the terms that "
+            "make this one redundant."
+        )
+    is_binary = len(found.classes) == 2
+    link = found.link if is_binary else families.Logit()
+    bands = effects.bands(link, values, errors.quantile * std_err)
+    return bands.reshape(1 if is_binary else len(found.classes), -1, len(grid.along.values), 3)
+
+
 def marginal_effects(
     found: evidence.Evidence,
-    covariance: np.ndarray,
+    errors: Errors,
     rows: Inputs,
     weights: np.ndarray,
     variables: list[Variable],
     coding: Any,
-    quantile: float,
 ) -> pd.DataFrame:
     """The table that `LogisticRegression.marginal_effects` describes."""
     averages = effects.Averages(found, rows.x, rows.offset, weights)
@@ -84,9 +116,9 @@ def marginal_effects(
         for variable in variables
         for estimate in _estimates(averages, variable, rows, coding)
     )
-    effect, std_err = effects.with_errors(found, covariance, estimates)
-    columns = {"effect": effect, "std_err": std_err, **significance.wald(effect, std_err, quantile)}
-    del columns["z"]
+    effect, std_err = effects.with_errors(found, errors.covariance, estimates)
+    columns = {"effect": effect, "std_err": std_err, **errors.wald(effect, std_err)}
+    columns = {name: values for name, values in columns.items() if name not in ("z", "t")}
     names = [name for variable in variables for name in variable.names]
     is_binary = len(found.classes) == 2
     return pd.DataFrame(columns, names if is_binary else by_class_index(found.classes, names))
@@ -105,6 +137,6 @@ def _estimates(
             return averages.dummies(variable.features)
         case "levels":
             return averages.differences(
-                variations.recoded(rows, coding, variable, level) for level in variable.values
+                variations.at(rows, coding, variable, level) for level in variable.values
             )
     raise variations.no_effect(variable)

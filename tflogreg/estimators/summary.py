@@ -1,20 +1,25 @@
-"""The result of `LogisticRegression.summary`, and how it prints."""
+"""The result of `LogisticRegression.summary`."""
 
-import html
 import math
+import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from tflogreg import families
+from tflogreg.estimators import printing
+from tflogreg.estimators.plotting import forest
+from tflogreg.inference.errors import Errors
 from tflogreg.inference.evidence import Evidence
-from tflogreg.inference.significance import check_confidence, from_profiles, wald
+from tflogreg.inference.significance import from_profiles
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _ODDS_RATIOS = {"odds_ratio": "coef", "odds_ratio_low": "ci_low", "odds_ratio_high": "ci_high"}
-_ENOUGH_CLUSTERS = 30  # A common rule of thumb for cluster-robust errors.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +30,7 @@ class Summary:
         title: The model, and the classes that it compares.
         table: A row for each coefficient, with `coef`, `std_err`, `z`, `p_value`, `ci_low` and
             `ci_high`. The logit link adds `odds_ratio`, `odds_ratio_low` and `odds_ratio_high`.
+            Quasi-binomial errors have `t` in place of `z`.
         covariance: The covariance of the coefficients, labelled like the table.
         robust: Whether the errors are sandwich errors.
         confidence: The level of the intervals.
@@ -38,6 +44,9 @@ class Summary:
         num_clusters: The number of clusters, if the fit had them.
         num_missing: The number of rows that were left out for a missing value.
         penalized_statistic: For Firth's fit, the penalised likelihood-ratio statistic.
+        pearson_statistic: The sum of the squared Pearson residuals, if the fit had `trials`.
+        test_df: The degrees of freedom of the t tests, or infinity for normal tests.
+        intercepts: The names of the terms that are no feature's effect.
     """
 
     title: str
@@ -55,6 +64,9 @@ class Summary:
     num_clusters: int | None = None
     num_missing: int = 0
     penalized_statistic: float | None = None
+    pearson_statistic: float | None = None
+    test_df: float = math.inf
+    intercepts: tuple[str, ...] = ("intercept",)
 
     @property
     def not_estimable(self) -> list[Any]:
@@ -70,6 +82,28 @@ class Summary:
     def residual_df(self) -> float:
         """The deviance's degrees of freedom: the observations less the coefficients."""
         return self.num_observations - self.num_coefficients
+
+    @property
+    def dispersion(self) -> float | None:
+        """For a fit with `trials`, Pearson's statistic over its degrees of freedom.
+
+        It is near 1 for binomial counts, and NaN with a coefficient for each row.
+        """
+        if self.pearson_statistic is None:
+            return None
+        return self.pearson_statistic / self.residual_df if self.residual_df > 0 else math.nan
+
+    @property
+    def fit_p_value(self) -> float:
+        """The chi-squared p-value of `pearson_statistic`. A small one says that the fit is poor."""
+        if self.pearson_statistic is None or self.residual_df <= 0 or self.weights == "sampling":
+            return math.nan
+        return float(special.chdtrc(self.residual_df, self.pearson_statistic))
+
+    @property
+    def is_quasi(self) -> bool:
+        """Whether the errors are quasi-binomial."""
+        return self.test_df < math.inf
 
     @property
     def deviance(self) -> float:
@@ -110,109 +144,47 @@ class Summary:
         return float(special.chdtrc(self.lr_df, self.lr_statistic)) if self.lr_df else math.nan
 
     def _if_likelihood(self, value: float) -> float:
-        """`value`, or NaN under sampling weights, whose weighted loss is not a likelihood."""
-        return math.nan if self.weights == "sampling" else value
+        """`value`, or NaN without a likelihood: for sampling weights or quasi-binomial errors."""
+        return math.nan if self.weights == "sampling" or self.is_quasi else value
+
+    # Without the quotes, `inspect.signature` would look up `Axes`, which isn't imported here.
+    def plot(self, ax: "Axes | None" = None) -> "Axes":  # noqa: UP037
+        """Draws a forest plot of the odds ratios, and returns the Matplotlib axes.
+
+        It leaves out the intercept. A link without odds ratios gets its coefficients.
+        """
+        if lines := printing.cluster_cautions(self.num_clusters, self.num_coefficients):
+            warnings.warn(" ".join(lines), stacklevel=2)
+        is_intercept = self.table.index.get_level_values(-1).isin(self.intercepts)
+        return forest.draw(self.table[~is_intercept], self.confidence, ax)
 
     def __repr__(self) -> str:
-        return "\n".join([*self._heading(), "", self._cells().to_string(), "", *self._footing()])
+        return printing.as_text(self)
 
     def _repr_html_(self) -> str:
-        heading, footing = (
-            "<br>".join(map(html.escape, lines)) for lines in (self._heading(), self._footing())
-        )
-        with pd.option_context("display.max_colwidth", None):
-            table = self._cells().to_html(escape=True)
-        # These classes keep a notebook from typesetting what lies between two dollar signs.
-        classes = "tex2jax_ignore mathjax_ignore"
-        return f'<div class="{classes}"><p>{heading}</p>{table}<p>{footing}</p></div>'
-
-    def _heading(self) -> list[str]:
-        size = f"{self.num_observations:,.10g} observations"
-        if self.num_trials is not None:
-            size += f" of {self.num_trials:,.10g} trials"
-        if self.penalized_statistic is not None:
-            errors = "from the profile penalised likelihood, as are the p-values"
-        elif self.num_clusters is not None:
-            errors = f"cluster-robust errors from {self.num_clusters:,} clusters"
-        else:
-            errors = (
-                "robust (sandwich) errors" if self.robust else "errors from observed information"
-            )
-        lines = [f"{self.title}, {size}", f"{100 * self.confidence:g}% intervals, {errors}"]
-        if self.weights == "frequency":
-            lines.append('Weights count as frequencies (weights="frequency")')
-        if self.weights == "sampling":
-            lines.append('Weights are sampling weights (weights="sampling")')
-        if self.num_missing:
-            rows = "1 row" if self.num_missing == 1 else f"{self.num_missing:,} rows"
-            lines.append(f"{rows} with a missing value left out")
-        if count := len(self.not_estimable):
-            verb = "1 coefficient is" if count == 1 else f"{count:,} coefficients are"
-            lines.append(f"{verb} not estimable, for columns that are combinations of earlier ones")
-        return lines + self._cluster_cautions()
-
-    def _cluster_cautions(self) -> list[str]:
-        if self.num_clusters is None:
-            return []
-        # The clusters' gradients sum to 0, so the covariance's rank is less than their number.
-        if self.num_clusters <= self.num_coefficients:
-            return [
-                "Warning: these errors, p-values and intervals are not valid, and may be far too "
-                "small.",
-                f"With {self.num_clusters:,} clusters for {self.num_coefficients:,} coefficients, "
-                "the cluster-robust covariance is singular.",
-                "It needs more clusters than coefficients. Use more clusters or fewer features.",
-            ]
-        if self.num_clusters < _ENOUGH_CLUSTERS:
-            return [
-                f"Caution: with fewer than about {_ENOUGH_CLUSTERS} clusters, errors and p-values "
-                "tend to be too small."
-            ]
-        return []
-
-    def _cells(self) -> pd.DataFrame:
-        formats = {"z": "{:.2f}".format, "p_value": _p_value}
-        cells = {
-            name: list(map(formats.get(name, "{:#.5g}".format), values))
-            for name, values in zip(self.table, self.table.to_numpy().T.tolist(), strict=True)
-        }
-        frame, is_dropped = pd.DataFrame(cells, self.table.index), self.table["coef"].isna()
-        frame.loc[is_dropped.to_numpy()] = ["not estimable"] + [""] * (len(cells) - 1)
-        return frame.rename(index=_printable)
-
-    def _footing(self) -> list[str]:
-        fit = f"McFadden's pseudo-R2 {self.pseudo_r2:.4f}"
-        if self.weights == "sampling":
-            return [f"Pseudo-log-likelihood {self.log_likelihood:.3f}, {fit}"]
-        lines = [
-            f"Log-likelihood {self.log_likelihood:.3f}, deviance {self.deviance:.3f}, "
-            f"null deviance {self.null_deviance:.3f}",
-            f"AIC {self.aic:.3f}, BIC {self.bic:.3f}, {fit}",
-        ]
-        if self.lr_df:
-            test = "Likelihood" if self.penalized_statistic is None else "Penalised likelihood"
-            caveat = " (which takes the rows as independent)" if self.num_clusters else ""
-            lines.append(
-                f"{test}-ratio test{caveat}: chi2({self.lr_df}) = {self.lr_statistic:.3f}, "
-                f"p-value {_p_value(self.lr_p_value)}"
-            )
-        return lines
+        return printing.as_html(self)
 
 
 def summarize(
-    evidence: Evidence, robust: bool, confidence: float, reference_class: Any, weights: Any
+    evidence: Evidence,
+    robust: bool,
+    confidence: float,
+    reference_class: Any,
+    weights: Any,
+    dispersion: Any = None,
 ) -> Summary:
     """The summary that `LogisticRegression.summary` describes."""
     classes, terms = evidence.classes, evidence.terms
-    reference, quantile = _position(evidence, reference_class), check_confidence(confidence)
+    reference = _position(evidence, reference_class)
+    errors = Errors.of(evidence, confidence, robust, weights, dispersion)
     # Against another reference, each coefficient is the difference of two of the fit's.
     by_class = np.eye(len(classes))[:, 1:]
     contrast = np.delete(by_class - by_class[reference], reference, 0)
     coef = (contrast @ evidence.coefficients[:, evidence.estimable]).ravel()
     to_table = np.kron(contrast, evidence.information.to_user[evidence.estimable])
-    covariance = to_table @ evidence.covariance(robust, weights) @ to_table.T
+    covariance = to_table @ errors.covariance @ to_table.T
     std_err = np.sqrt(covariance.diagonal())
-    columns = {"coef": coef, "std_err": std_err, **wald(coef, std_err, quantile)}
+    columns = {"coef": coef, "std_err": std_err, **errors.wald(coef, std_err)}
     if evidence.profiles is not None:
         columns |= from_profiles(evidence.profiles, coef, confidence, contrast.item())
     if evidence.link == families.Logit():
@@ -247,6 +219,9 @@ def summarize(
         num_clusters=evidence.num_clusters,
         num_missing=evidence.num_missing,
         penalized_statistic=evidence.penalized_statistic,
+        pearson_statistic=evidence.pearson_statistic and scale * evidence.pearson_statistic,
+        test_df=errors.df,
+        intercepts=tuple(terms[: evidence.has_intercept]),
     )
 
 
@@ -265,12 +240,3 @@ def _position(evidence: Evidence, reference_class: Any) -> int:
             f"{'' if evidence.link.symmetric else why}Received: {reference_class=}"
         )
     return 0 if reference_class is None else choices.index(reference_class)
-
-
-def _p_value(p: float) -> str:
-    return f"{p:#.3g}" if p >= 1e-300 else "<1e-300"
-
-
-def _printable(name: Any) -> str:
-    """The name, with any control characters escaped so that a terminal doesn't act on them."""
-    return str(name) if str(name).isprintable() else repr(name)

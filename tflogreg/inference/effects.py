@@ -7,34 +7,62 @@ import numpy as np
 
 from tflogreg import families
 from tflogreg.inference import redundancy
+from tflogreg.inference.errors import Errors
 from tflogreg.inference.evidence import Evidence
 
 _BLOCK_ENTRIES = 2**20
+_FARTHEST, _BISECTIONS = 1e6, 70  # These find a score to 1e-15.
 
 type ValueAndGradient = tuple[np.ndarray, np.ndarray]
 """A value for each class, and its gradient of shape (classes, scores, 1 + features)."""
 
 
-def intervals(
-    evidence: Evidence, covariance: np.ndarray, x: Any, offset: np.ndarray | None, quantile: float
-) -> np.ndarray:
+def centered_rows(evidence: Evidence, x: Any) -> Iterator[tuple[slice, Any, np.ndarray]]:
+    """Blocks of rows, each by the fit's terms and in the coordinates of its covariance."""
+    to_user = evidence.information.to_user
+    size = _BLOCK_ENTRIES // len(to_user)
+    for start in range(0, x.shape[0], size):
+        own = slice(start, start + size)
+        rows = redundancy.with_ones(x[own]) if evidence.has_intercept else x[own]
+        yield own, rows, rows @ to_user
+
+
+def intervals(evidence: Evidence, errors: Errors, x: Any, offset: np.ndarray | None) -> np.ndarray:
     """The event's probability in each row, and the bounds of its score's Wald interval.
 
     The bounds are NaN where the training rows don't determine the score, as in an empty cell.
     """
-    to_user = evidence.information.to_user
-    has_intercept = len(to_user) > x.shape[1]
     variances = np.empty(x.shape[0])
-    size = _BLOCK_ENTRIES // len(to_user)
-    for start in range(0, x.shape[0], size):
-        rows = x[start : start + size]
-        rows = redundancy.with_ones(rows) if has_intercept else rows
-        centered = rows @ to_user
-        own = np.einsum("ij,ij->i", centered @ covariance, centered)
-        variances[start : start + size] = np.where(evidence.is_estimable(rows), own, np.nan)
-    margins = quantile * np.sqrt(np.maximum(variances, 0.0))
+    for own, rows, centered in centered_rows(evidence, x):
+        found = np.einsum("ij,ij->i", centered @ errors.covariance, centered)
+        variances[own] = np.where(evidence.is_estimable(rows), found, np.nan)
+    margins = errors.quantile * np.sqrt(np.maximum(variances, 0.0))
     scores = Averages(evidence, x, offset, np.ones(x.shape[0])).scores
-    bounds = evidence.link.probabilities(scores + np.nan_to_num(margins)[:, None] * [0, -1, 1])[0]
+    return _with_bounds(evidence.link, scores[:, 0], margins)
+
+
+def bands(link: families.Link, probabilities: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """Each probability and its bounds, with the margin taken on the scale of the link's score.
+
+    So the bounds stay between 0 and 1, and are those of `intervals` for the mean of equal rows.
+    """
+    low, high = np.full((2, len(probabilities)), [[-_FARTHEST], [_FARTHEST]])
+    with np.errstate(all="ignore"):
+        for _ in range(_BISECTIONS):  # A link has no inverse of its own.
+            scores = (low + high) / 2
+            is_above = link.probabilities(scores)[0] > probabilities
+            low, high = np.where(is_above, (low, scores), (scores, high))
+        value, gradient, _ = link.terms(np.ones(1), np.zeros(1), scores, 1)
+        # A probability that rounds to 0 or 1 has no room for a band.
+        is_inside = (probabilities > 0) & (probabilities < 1)
+        margins = np.where(is_inside, margins / (-gradient * np.exp(-value)), 0.0)
+        bounds = _with_bounds(link, scores, margins)
+    return np.where(np.isnan(probabilities)[:, None], np.nan, bounds)
+
+
+def _with_bounds(link: families.Link, scores: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    shifts = np.nan_to_num(margins)[:, None] * [0, -1, 1]
+    bounds = link.probabilities(scores[:, None] + shifts)[0]
     bounds[np.isnan(margins), 1:] = np.nan
     return bounds
 
@@ -46,7 +74,7 @@ def if_estimable(
     relations, (value, gradient) = evidence.relations, estimate
     if relations is None:
         return estimate
-    first = len(relations) + 1 - gradient.shape[-1]  # This is 1 with an intercept.
+    first = int(evidence.has_intercept)
     own = relations[:, np.isin(redundancy.redundant(relations) - first, features)]
     if redundancy.obeys(gradient.reshape(-1, gradient.shape[-1])[:, 1 - first :], own).all():
         return estimate
@@ -73,7 +101,7 @@ class Averages:
     ) -> None:
         self._link, self._x, self._shares = evidence.link, x, weights / weights.sum()
         self._num_reported = 1 if len(evidence.classes) == 2 else len(evidence.classes)
-        has_intercept = len(evidence.terms) > x.shape[1]
+        has_intercept = evidence.has_intercept
         self._kernel = evidence.coefficients[:, int(has_intercept) :].T
         self._base = evidence.coefficients[:, 0] * has_intercept
         if offset is not None:
@@ -103,9 +131,13 @@ class Averages:
             gradient[..., 1:] += self._by_coefficients(jacobians, change)[..., 1:]
         return self._shares @ slopes, gradient
 
+    def probability(self, x: Any) -> ValueAndGradient:
+        """The mean probability, if the rows had these features."""
+        return self._probability(x, x @ self._kernel + self._base)
+
     def differences(self, matrices: Iterable[Any]) -> Iterator[ValueAndGradient]:
         """The change in the mean probability from the first matrix of features to each other."""
-        return _from_first(self._probability(x, x @ self._kernel + self._base) for x in matrices)
+        return _from_first(map(self.probability, matrices))
 
     def dummies(self, features: Sequence[int]) -> Iterator[ValueAndGradient]:
         """`differences` from all these features being 0 to each being 1, without the matrices."""

@@ -12,6 +12,7 @@ from scipy import optimize, special
 from tflogreg import families
 from tflogreg.inference import information, redundancy
 from tflogreg.inference.profiles import Profile
+from tflogreg.inference.residuals import Residuals
 from tflogreg.validation import abridged
 
 MAX_COEFFICIENTS = 2000
@@ -67,6 +68,7 @@ class Evidence:
         relations: What makes the redundant features so, if there are any. See `redundancy`.
         pearson_statistic: The sum of the squared Pearson residuals, for rows with trials.
         indicators: The positions of the features that hold only 0 and 1, or that code levels.
+        has_intercept: Whether the first of `terms` is the intercept.
     """
 
     link: families.Link
@@ -89,6 +91,7 @@ class Evidence:
     relations: np.ndarray | None = None
     pearson_statistic: float | None = None
     indicators: tuple[int, ...] = ()
+    has_intercept: bool = True
 
     @property
     def estimable(self) -> np.ndarray:
@@ -211,6 +214,9 @@ def gather(data: Sample, link: families.Link, coefficients: np.ndarray) -> Evide
         return collinearity_message(names, sums.collinear)
     null = _null_log_likelihood(data, family, labels, weights * trials, sums.spans_constant)
     constant, saturated = _binomial_terms(data)
+    pearson = None
+    if data.trials is not None:
+        pearson = float(weights * trials @ Residuals(link, labels, scores[:, 0]).pearson ** 2)
     return Evidence(
         link=link,
         classes=data.classes,
@@ -227,6 +233,8 @@ def gather(data: Sample, link: families.Link, coefficients: np.ndarray) -> Evide
         num_trials=None if data.trials is None else float(weights @ trials),
         num_clusters=clusters,
         num_missing=data.num_missing,
+        pearson_statistic=pearson,
+        has_intercept=data.intercept,
     )
 
 

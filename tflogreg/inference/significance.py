@@ -1,5 +1,6 @@
 """Tests and intervals for coefficients: Wald's, and those from a profile likelihood."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,24 @@ from scipy import special
 from tflogreg.inference.profiles import MAX_CONFIDENCE, Profile
 
 
-def check_confidence(confidence: Any) -> float:
+def check_confidence(confidence: Any, df: float = math.inf) -> float:
     """The number of standard errors on each side of a Wald interval at this level."""
     if not (isinstance(confidence, float | int | np.floating) and 0 < confidence < 1):
         raise ValueError(f"`confidence` must be above 0 and below 1. Received: {confidence=}")
-    return float(special.ndtri((1 + confidence) / 2))
+    level = (1 + confidence) / 2
+    return float(special.ndtri(level) if df == math.inf else special.stdtrit(df, level))
 
 
-def wald(estimates: np.ndarray, std_err: np.ndarray, quantile: float) -> dict[str, np.ndarray]:
-    """The columns of the normal test and interval."""
+def wald(
+    estimates: np.ndarray, std_err: np.ndarray, quantile: float, df: float = math.inf
+) -> dict[str, np.ndarray]:
+    """The columns of the normal test and interval or, given `df`, of the t test and interval."""
     with np.errstate(invalid="ignore", divide="ignore"):
         z = estimates / std_err
+    is_normal = df == math.inf
     return {
-        "z": z,
-        "p_value": 2 * special.ndtr(-np.abs(z)),
+        "z" if is_normal else "t": z,
+        "p_value": 2 * (special.ndtr(-np.abs(z)) if is_normal else special.stdtr(df, -np.abs(z))),
         "ci_low": estimates - quantile * std_err,
         "ci_high": estimates + quantile * std_err,
     }

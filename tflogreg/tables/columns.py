@@ -26,6 +26,13 @@ class Column(NamedTuple):
         """Whether it is text or a category."""
         return self.kind in ("text", "category")
 
+    def is_indicator(self) -> bool:
+        """Whether it holds booleans, or both of the numbers 0 and 1 and no others."""
+        if self.kind != "number" or self.values.dtype == bool:
+            return self.kind == "number"
+        is_one = self.values == 1
+        return bool(is_one.any() and not is_one.all() and (is_one | (self.values == 0)).all())
+
     def missing(self) -> np.ndarray:
         """Whether each row has no value."""
         return np.asarray(pd.isna(self.values))

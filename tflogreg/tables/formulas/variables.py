@@ -44,8 +44,12 @@ def variables(
 def _in_several_features(
     column: Column, factors: list[Factor], first: Factor, names: list[str]
 ) -> Variable:
-    name, is_bool = str(column.name), column.values.dtype == bool
+    name, is_bool = str(column.name), column.is_indicator()
     is_declared = any(factor.expression.declares_levels for factor in factors)
+    if is_bool and not first.levels:
+        # A boolean that is the same in every row has both values too, and no estimable effect.
+        values = [False, True] if column.values.dtype == bool else column.levels()
+        return Variable("levels", [name], (), column.name, values)
     if column.has_levels or is_bool or is_declared:
         label = first.expression.name if first.levels else name
         levels = first.levels.levels if first.levels else column.levels()
@@ -54,10 +58,7 @@ def _in_several_features(
             coded = set(names)
             levels = sorted(levels, key=lambda level: dummy_name(label, level) in coded)
             labels = [dummy_name(label, level) for level in levels[1:]]
-            is_named_plainly = is_bool and not first.levels
-            return Variable(
-                "levels", [name] if is_named_plainly else labels, (), column.name, levels
-            )
+            return Variable("levels", labels, (), column.name, levels)
     elif (
         column.kind == "number"
         and len(column.values)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from tflogreg.estimators.plotting import axes
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -15,10 +17,7 @@ def plot_path(
     path: pd.DataFrame, choices: dict[str, int], scoring: Any, ax: Axes | None = None
 ) -> Axes:
     """Draws a `path_`, with a line at the row of each choice."""
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(layout="constrained")[1]
+    ax = axes.or_new(ax)
     label, sign = _measure(scoring)
     curves = list(path.groupby("l1_ratio", sort=False)) if "l1_ratio" in path else [(None, path)]
     for ratio, curve in curves:

@@ -1,0 +1,1 @@
+"""The estimators' figures. Matplotlib is imported only when one is drawn."""
