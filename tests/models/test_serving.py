@@ -211,3 +211,22 @@ def test_a_graph_has_the_gradients_of_an_eager_call(family):
 
     layer, z = layers.Probabilities(family), tf.constant(scores(40, "float64") / 20)
     assert_close(tf.function(gradient)(z), gradient(z), rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("export", "link", "dtype"),
+    [
+        (saved_model, "logit", "float32"),
+        (onnx, "probit", "float32"),
+        (onnx, "logit", "float64"),
+        (tflite, "logit", "float32"),
+        (tflite, "cloglog", "float32"),
+    ],
+)
+def test_an_ordinal_model_is_served(export, link, dtype, tmp_path):
+    model = models.ordinal_regression(3, 4, link=link, dtype=dtype)
+    head, x = models.head_of(model), scores(40, dtype)
+    head.set_weights(head.weights_for(np.eye(3)[:, :1] / 8, [-1, 0.5, 0.501]))
+    [found] = export(models.with_probabilities(model), tmp_path)(x)
+    rtol = 1e-3 if dtype == "float32" else 1e-10  # The narrow gap is known no better than that.
+    np.testing.assert_allclose(found, models.predict_proba(model, x), rtol, 1e-30)

@@ -105,7 +105,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             penalty = {"regularizer": layers.ScaledL1L2(**penalty, **vars(self._factors))}
         shape, dtype = self.coef_.shape[1], self.coef_.dtype.name
         model = models.linear_classifier(shape, self.family_, dtype=dtype, **penalty)
-        models.head_of(model).set_weights([self.coef_.T, self.intercept_])
+        head = models.head_of(model)
+        head.set_weights(head.weights_for(self.coef_.T, self._bias))
         return model
 
     def __getstate__(self) -> dict[str, Any]:
@@ -161,6 +162,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """The name of each column of `coef_`."""
         check_is_fitted(self)
         return self._names()
+
+    @property
+    def _bias(self) -> np.ndarray:
+        """What the solver found beside the kernel."""
+        return self.intercept_
 
     def _names(self) -> list[str]:
         if self._features.coding is not None:

@@ -13,7 +13,8 @@ from tflogreg.families.config import LINKS, MARGINS, from_config, name_of, regis
 from tflogreg.families.focal import Focal
 from tflogreg.families.hinge import Hinge, MarginLoss, MulticlassHinge, SquaredHinge
 from tflogreg.families.links import Cloglog, Probit
-from tflogreg.families.options import logistic_family, svm_family
+from tflogreg.families.options import logistic_family, ordinal_family, svm_family
+from tflogreg.families.ordinal import Ordinal
 from tflogreg.families.reflected import Reflected
 from tflogreg.families.softmax import Softmax
 from tflogreg.families.terms import Terms
@@ -34,6 +35,7 @@ __all__ = [
     "MulticlassHinge",
     "OneVsOne",
     "OneVsRest",
+    "Ordinal",
     "Probit",
     "Reflected",
     "Softmax",
@@ -46,6 +48,7 @@ __all__ = [
     "logistic_family",
     "name_of",
     "namespace",
+    "ordinal_family",
     "predictions",
     "register",
     "svm_family",

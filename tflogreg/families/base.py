@@ -23,6 +23,8 @@ class Family(HashableFields, ABC):
     """Whether a row's labels are independent values from 0 to 1, one for each score."""
     takes_soft_labels: ClassVar[bool] = False
     """Whether a row's label may be a distribution over the classes, as well as an index."""
+    has_thresholds: ClassVar[bool] = False
+    """Whether only the first score depends on the features, and the rest are ordered thresholds."""
 
     if TYPE_CHECKING:  # This is a field in some families and a property in others.
 

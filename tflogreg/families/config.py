@@ -10,6 +10,7 @@ from tflogreg.families.coded import MultiLabel, OneVsOne, OneVsRest, TwoClass
 from tflogreg.families.focal import Focal
 from tflogreg.families.hinge import Hinge, MarginLoss, MulticlassHinge, SquaredHinge
 from tflogreg.families.links import Cloglog, Probit
+from tflogreg.families.ordinal import Ordinal
 from tflogreg.families.reflected import Reflected
 from tflogreg.families.softmax import Softmax
 
@@ -30,6 +31,7 @@ _CLASSES: dict[str, type] = {
     "one_vs_rest": OneVsRest,
     "one_vs_one": OneVsOne,
     "multiclass_hinge": MulticlassHinge,
+    "ordinal": Ordinal,
 }
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 

@@ -135,6 +135,46 @@ class AgainstOwnClass(Hessians):
         return [(-1.0, others + self.is_own * root), (1.0, others)]
 
 
+@dataclass(frozen=True, eq=False)
+class Springs(Hessians):
+    """`Σ c·(eᵢ - eⱼ)(eᵢ - eⱼ)ᵀ` over the three pairs among a location and two thresholds.
+
+    Attributes:
+        is_lower: true at the threshold below each row's class. The location, which is the first
+            score, has no entry here.
+        is_upper: the same for the threshold above.
+        lower: `c` for the location and the lower threshold, with the last axis kept.
+        upper: `c` for the location and the upper threshold.
+        gap: `c` for the two thresholds.
+    """
+
+    is_lower: Array
+    is_upper: Array
+    lower: Array
+    upper: Array
+    gap: Array
+
+    def _pairs(self) -> list[tuple[Array, Array]]:
+        xp = namespace(self.gap)
+        lower, upper = (xp.astype(at, self.gap.dtype) for at in (self.is_lower, self.is_upper))
+        zero = xp.zeros_like(self.gap)
+        return [
+            (self.lower, xp.concat([zero - 1.0, lower])),
+            (self.upper, xp.concat([zero - 1.0, upper])),
+            (self.gap, xp.concat([zero, upper - lower])),
+        ]
+
+    def times(self, direction: Array) -> Array:
+        xp = namespace(direction)
+        return sum(c * xp.row_sum(v * direction) * v for c, v in self._pairs())
+
+    def diagonal(self) -> Array:
+        return sum(c * v * v for c, v in self._pairs())
+
+    def matrices(self) -> Array:
+        return sum((c * v)[..., :, None] * v[..., None, :] for c, v in self._pairs())
+
+
 def center(probabilities: Array, direction: Array) -> Array:
     """`direction` minus its mean under `probabilities`."""
     xp = namespace(probabilities)

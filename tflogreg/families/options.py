@@ -6,6 +6,7 @@ from tflogreg.families.binary import BinaryLoss, Link, Logit
 from tflogreg.families.coded import MultiLabel, OneVsOne, OneVsRest, TwoClass
 from tflogreg.families.config import LINKS, MARGINS
 from tflogreg.families.hinge import MulticlassHinge
+from tflogreg.families.ordinal import Ordinal
 from tflogreg.families.softmax import Softmax
 
 
@@ -18,10 +19,8 @@ def logistic_family(
 ) -> Family:
     """The family of a logistic regression, or a `ValueError` if the options conflict."""
     num_classes = arguments.whole_number("num_classes", num_classes, 1 if multilabel else 2)
-    if not isinstance(link, Link):
-        arguments.choice("link", link, LINKS)
+    loss = _link(link)
     arguments.choice("multiclass", multiclass, ("multinomial", "ovr", "ovo"))
-    loss = link if isinstance(link, Link) else LINKS[link]()
     if reference_class is not None:
         if multilabel or multiclass != "multinomial" or loss != Logit():
             raise ValueError(
@@ -58,6 +57,18 @@ def svm_family(num_classes: int, loss: str, multiclass: str) -> Family:
     if multiclass == "joint" and num_classes > 2:
         return MulticlassHinge(margin, num_classes)
     return _coded(margin, num_classes, multiclass)
+
+
+def ordinal_family(num_classes: int, link: str | Link = "logit") -> Ordinal:
+    """The family of an ordinal regression."""
+    return Ordinal(_link(link), arguments.whole_number("num_classes", num_classes, 2))
+
+
+def _link(link: str | Link) -> Link:
+    if isinstance(link, Link):
+        return link
+    arguments.choice("link", link, LINKS)
+    return LINKS[link]()
 
 
 def _coded(loss: BinaryLoss, num_classes: int, multiclass: str) -> Family:

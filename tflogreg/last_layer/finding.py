@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from tflogreg.families import Family
 from tflogreg.kernels import internals
 from tflogreg.last_layer.compiled_loss import display_name
 from tflogreg.last_layer.tracing import TracedModel, refuse
 from tflogreg.layers import tensors
 from tflogreg.layers.batches import as_array, split
 from tflogreg.layers.head import InDefaultPrecision
+from tflogreg.layers.ordinal import OrdinalHead
 from tflogreg.layers.regularizers import ScaledL1L2
 from tflogreg.solvers.factors import Factors
 from tflogreg.solvers.solution import Penalty
@@ -105,7 +107,7 @@ def _activation(layer: keras.Layer) -> str:
 
 def penalty_of(dense: keras.layers.Dense) -> Penalty:
     """The layer's regularisers. Refuses a layer that is more than a product and a bias."""
-    if type(dense).call is not keras.layers.Dense.call:
+    if type(dense).call not in (keras.layers.Dense.call, OrdinalHead.call):
         refuse(dense, f"the custom `call` of {type(dense).__name__}")
     if dense.lora_enabled or dense.quantization_mode:
         refuse(dense, "LoRA" if dense.lora_enabled else "quantization")
@@ -126,6 +128,20 @@ def penalty_of(dense: keras.layers.Dense) -> Penalty:
             )
         factors += [float(getattr(regularizer, norm, 0.0)) for norm in ("l1", "l2")]
     return Penalty(*factors)
+
+
+def check_thresholds(dense: keras.layers.Dense, family: Family, half_dtype: str | None) -> None:
+    """Refuses a layer and a loss of which only one is ordinal, and thresholds in half precision."""
+    if isinstance(dense, OrdinalHead) != family.has_thresholds:
+        raise ValueError(
+            "An `OrdinalHead` and the loss of an `Ordinal` family need each other, as in "
+            f"`models.ordinal_regression`. Received: {type(dense).__name__} with {family}"
+        )
+    if family.has_thresholds and half_dtype:
+        raise ValueError(
+            'Half precision merges thresholds, so give the loss and what follows the head dtype='
+            f'"float32". Received: {half_dtype}'
+        )
 
 
 def factors_of(dense: keras.layers.Dense) -> Factors | None:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from tflogreg.kernels import shapes
-from tflogreg.last_layer import compiled_loss, finding, precision, preprocessing, shortcut
+from tflogreg.last_layer import compiled_loss, finding, precision, preprocessing, shortcut, tracing
 from tflogreg.layers import batches, tensors
 from tflogreg.solvers.data.rows import Rows
 from tflogreg.validation import check_weights
@@ -25,6 +25,7 @@ class ModelRows:
         loss: The compiled loss.
         half_dtype: The half-precision dtype that the scores pass through, if there is one.
         shortcut: What turns the rows into features, if the rows are the inputs themselves.
+        has_intercept: Whether the last layer has a bias, or thresholds in its place.
         count: The number of rows read that the loss counts, whatever their weight.
     """
 
@@ -53,16 +54,18 @@ class ModelRows:
 
         self.last = finding.find(model, example)
         self.penalty = dataclasses.replace(finding.penalty_of(self.last.dense), **overrides)
-        self.loss = read_loss(self.last.dense.units, self.last.activations)
+        self.loss = read_loss(tracing.num_scores(self.last.dense), self.last.activations)
         if self.loss.reduction == "sum" and (self.penalty.on_kernel or self.penalty.on_bias):
             raise ValueError(
                 'With reduction="sum", the strength of a penalty depends on the batch size, so it '
                 "has no one optimum. Use the default reduction, which takes the mean."
             )
         self.half_dtype = precision.half_dtype([*self.last.dtypes, self.loss.dtype])
+        finding.check_thresholds(self.last.dense, self.loss.family, self.half_dtype)
 
         self.shortcut = found = None if preprocess else shortcut.find(self.last, example)
-        if found and found.offset.any() and (self.penalty.on_bias or not self.last.dense.use_bias):
+        self.has_intercept = self.last.dense.use_bias or self.loss.family.has_thresholds
+        if found and found.offset.any() and (self.penalty.on_bias or not self.has_intercept):
             self.shortcut = None  # Only an unpenalised bias can absorb the inputs' offset.
         if found and found.rescales and self.half_dtype:
             self.shortcut = None  # Measuring the rounding error needs the real features.

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from tflogreg.families import arguments
 from tflogreg.last_layer import finding, precision
 from tflogreg.last_layer.model_rows import ModelRows
-from tflogreg.layers import batches, tensors
+from tflogreg.layers import LinearHead, batches, tensors
 from tflogreg.solvers.data.design import Design
 from tflogreg.solvers.data.machine import spare_memory
 from tflogreg.solvers.data.spool import STREAM_MEMORY, Spool
@@ -79,7 +79,7 @@ def solve(
     dtype = tensors.real_dtype(dense.variable_dtype)
     design = Design(
         spool,
-        intercept=dense.use_bias,
+        intercept=data.has_intercept,
         center=not data.penalty.on_bias,
         dtype=np.float64 if dtype == "float64" else np.float32,
         workers=workers,
@@ -133,7 +133,8 @@ def _assign(head: keras.layers.Dense, result: Fit) -> None:
     """Sets the kernel and the bias, or neither."""
     before = head.get_weights()
     try:
-        head.set_weights([result.kernel, result.bias][: len(before)])
+        weights = head.weights_for(*result[:2]) if isinstance(head, LinearHead) else result
+        head.set_weights(weights[: len(before)])
     except BaseException:
         head.set_weights(before)
         raise

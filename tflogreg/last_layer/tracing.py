@@ -29,6 +29,11 @@ _ACTIVATIONS = {
 _SPREADS = (1.0, -20.0, 5000.0, -5000.0)
 
 
+def num_scores(dense: keras.layers.Dense) -> int:
+    """The width of a layer's output, which for an ordinal head isn't that of its kernel."""
+    return dense.compute_output_shape((None, None))[-1]
+
+
 def refuse(layer: keras.Layer, what: str) -> NoReturn:
     """Raises for something about `layer` that would make the fit minimise the wrong loss."""
     raise ValueError(
@@ -142,7 +147,7 @@ class TracedModel:
         calls = []
 
         def stand_in(inputs: Any) -> Any:
-            shape = (*ops.shape(inputs)[:-1], dense.units)
+            shape = (*ops.shape(inputs)[:-1], num_scores(dense))
             scores = spread * keras.random.normal(shape, dtype="float32", seed=0)
             scores = ops.cast(scores, tensors.real_dtype(dense.compute_dtype))
             returned = dense.activation(ops.copy(scores))  # PyTorch may change it in place.

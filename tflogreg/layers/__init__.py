@@ -8,6 +8,7 @@ from tflogreg.layers.endpoints import (
 from tflogreg.layers.frozen import Frozen
 from tflogreg.layers.head import LinearHead, Probabilities, Votes
 from tflogreg.layers.metadata import Metadata
+from tflogreg.layers.ordinal import OrdinalHead
 from tflogreg.layers.patches import PatchFeatures
 from tflogreg.layers.regularizers import ScaledL1L2
 from tflogreg.layers.standardize import Standardize
@@ -16,6 +17,7 @@ __all__ = [
     "Frozen",
     "LinearHead",
     "Metadata",
+    "OrdinalHead",
     "PatchFeatures",
     "Probabilities",
     "ScaledL1L2",

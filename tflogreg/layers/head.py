@@ -38,6 +38,8 @@ class LinearHead(keras.layers.Dense):
     TensorShape([2, 6])
     """
 
+    has_thresholds = False
+
     def __init__(self, family: families.Family, labels: str = "integer", **kwargs: Any) -> None:
         arguments.choice("labels", labels, label_kinds.KINDS)
         is_binary = families.checked(family).num_classes == 2 or family.multilabel
@@ -46,7 +48,13 @@ class LinearHead(keras.layers.Dense):
                 'labels="signed" (-1 and +1) needs two classes. Use labels="integer" or '
                 f'"one_hot". Received: {family.num_classes} classes'
             )
-        super().__init__(units=family.num_scores, activation=None, **kwargs)
+        if family.has_thresholds != self.has_thresholds:
+            raise ValueError(
+                "An `Ordinal` family needs an `OrdinalHead`, and any other a `LinearHead`. "
+                f"Received: {type(self).__name__} with {family}"
+            )
+        units = 1 if family.has_thresholds else family.num_scores
+        super().__init__(units=units, activation=None, **kwargs)
         self.family = family
         self.labels = labels
 
@@ -55,6 +63,10 @@ class LinearHead(keras.layers.Dense):
         for weight in self.weights:
             if weight.regularizer is not None and weight.dtype != keras.config.floatx():
                 weight.regularizer = InDefaultPrecision(weight.regularizer)
+
+    def weights_for(self, kernel: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
+        """What `set_weights` takes to give the layer this kernel and this bias."""
+        return [kernel, bias] if self.use_bias else [kernel]
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

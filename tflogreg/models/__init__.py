@@ -1,6 +1,11 @@
 """Linear classifiers as compiled Keras models, and their predictions."""
 
-from tflogreg.models.factories import linear_classifier, linear_svm, logistic_regression
+from tflogreg.models.factories import (
+    linear_classifier,
+    linear_svm,
+    logistic_regression,
+    ordinal_regression,
+)
 from tflogreg.models.fused import FusedSoftmaxClassifier
 from tflogreg.models.trained import (
     head_of,
@@ -16,6 +21,7 @@ __all__ = [
     "linear_classifier",
     "linear_svm",
     "logistic_regression",
+    "ordinal_regression",
     "predict_classes",
     "predict_proba",
     "with_probabilities",

@@ -6,10 +6,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from tflogreg.families import Family, arguments
-from tflogreg.families.options import logistic_family, svm_family
+from tflogreg.families import Family, Link, arguments, checked
+from tflogreg.families.options import logistic_family, ordinal_family, svm_family
 from tflogreg.layers import tensors
 from tflogreg.layers.head import LinearHead
+from tflogreg.layers.ordinal import OrdinalHead
 from tflogreg.layers.standardize import Standardize
 from tflogreg.losses.family import FamilyLoss
 from tflogreg.metrics import Accuracy
@@ -103,6 +104,26 @@ def linear_svm(
     return linear_classifier(input_shape, svm_family(num_classes, loss, multiclass), **options)
 
 
+def ordinal_regression(
+    input_shape: Shape, num_classes: int, *, link: str | Link = "logit", **options: Any
+) -> keras.Model:
+    """A compiled model of ordered classes, with `P(y ≤ k) = F(thresholds[k] - x·w)`.
+
+    It outputs each row's location `x·w`, followed by the thresholds, which always stay in order.
+
+    Args:
+        input_shape: the shape of one row, without the batch axis.
+        num_classes: the number of classes, whose labels rise from 0.
+        link: `"logit"`, `"probit"`, `"cloglog"` or a link of your own, which gives `F`.
+        **options: those of `linear_classifier`, such as `l2`, `normalize` and `backbone`.
+
+    >>> model = ordinal_regression(8, 4, link="probit")
+    >>> model.layers[-1].kernel.shape, model.layers[-1].thresholds.round(2)
+    (TensorShape([8, 1]), array([-0.67,  0.  ,  0.67], dtype=float32))
+    """
+    return linear_classifier(input_shape, ordinal_family(num_classes, link), **options)
+
+
 def linear_classifier(
     input_shape: Shape,
     family: Family,
@@ -132,7 +153,8 @@ def linear_classifier(
     if keras.dtype_policies.get(dtype).compute_dtype == "float64" and not tensors.has_float64():
         tensors.warn_of_float32(stacklevel=2)
         dtype = "float32"
-    head = LinearHead(
+    kind: Any = OrdinalHead if checked(family).has_thresholds else LinearHead
+    head = kind(
         family,
         labels,
         kernel_regularizer=regularizer,

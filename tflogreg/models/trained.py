@@ -67,7 +67,7 @@ def _predict(model: keras.Model, x: Any, batch_size: int, convert: Callable) -> 
     if not parts:
         head = head_of(model)
         return tensors.to_numpy(
-            convert(widened(keras.ops.zeros((0, head.units), head.compute_dtype)))
+            convert(widened(keras.ops.zeros((0, head.family.num_scores), head.compute_dtype)))
         )
     return np.concatenate(parts)
 

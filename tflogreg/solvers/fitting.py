@@ -21,6 +21,7 @@ from tflogreg.solvers.methods.minimizer import Minimizer
 from tflogreg.solvers.methods.preconditioner import MAX_EXACT_PARAMETERS
 from tflogreg.solvers.methods.smoothing import HINGE_GAP
 from tflogreg.solvers.objective import Objective
+from tflogreg.solvers.ordinal import OrdinalObjective, ThresholdDesign
 from tflogreg.solvers.solution import Fit, Penalty, Solution
 
 MAX_ITER = 5000
@@ -78,10 +79,17 @@ def fit_path(
     if design.centered and any(penalty.on_bias for penalty in penalties):
         raise ValueError("A penalty on the bias needs a design made with `center=False`.")
     path = partial(_path, family, tol, partial(StepCounter, max_iter or MAX_ITER, on_step))
-    if screening.suits(design, family, penalties):
+    if family.has_thresholds:
+        yield from path(ThresholdDesign(design, family.num_classes), penalties, factors, start)
+    elif screening.suits(design, family, penalties):
         yield from screening.screen(path, design, family, penalties, factors, start)
     else:
         yield from path(design, penalties, factors, start)
+
+
+def _objective(design: Design, family: Family, *penalties: Any) -> Objective:
+    kind: Any = OrdinalObjective if family.has_thresholds else Objective
+    return kind(design, family, *penalties)
 
 
 def _path(
@@ -101,7 +109,7 @@ def _path(
         steps, steady = new_counter(), is_steady(penalties[max(index - 2, 0) : index + 1])
         # A trial step may overflow, which the line search notices.
         with np.errstate(all="ignore"), machine.blas_threads(1):
-            objective = Objective(tamed, family, penalty, by_feature)
+            objective = _objective(tamed, family, penalty, by_feature)
             gap = tol or _default_tol(objective)
             theta = optima[-1] if optima else start and tamed.from_user(start.kernel, start.bias)
             outcome, failure, separated = None, None, False
@@ -117,7 +125,7 @@ def _path(
                 _, failure, separated = free_fit
             optima = [*optima[-1:], outcome.theta]
             if tamed is not design:
-                objective = Objective(design, family, penalty, FeaturePenalties(design, factors))
+                objective = _objective(design, family, penalty, FeaturePenalties(design, factors))
                 outcome = extremes.carry_over(objective, tamed, outcome, gap, steps)
             result = _report(objective, outcome, steps, failure, separated)
         yield result
@@ -132,9 +140,10 @@ def zeroing_l1(design: Design, family: Family, factors: Factors | None = None) -
     0.25
     """
     check_classes(design, family)
+    design = ThresholdDesign(design, family.num_classes) if family.has_thresholds else design
     by_feature = FeaturePenalties(design, factors)
     with np.errstate(all="ignore"), machine.blas_threads(1):
-        objective = Objective(design.in_float64, family, Penalty(), by_feature)
+        objective = _objective(design.in_float64, family, Penalty(), by_feature)
         gradient = objective.by_score(objective.at(_fit_free_features(objective)[0]).gradient)
         ratios = np.abs(gradient[:, : design.num_features]) / by_feature.absolute
     # The margin outweighs the gradient's rounding, which could let a weight leave 0.
@@ -148,7 +157,7 @@ def _fit_free_features(objective: Objective) -> tuple[np.ndarray, str | None, bo
     if not (free.size or design.intercept):
         return kernel.T, None, False
     penalty = dataclasses.replace(objective.penalty, l1=0.0, l2=0.0)
-    small = Objective(design.of_features(free), objective.family, penalty)
+    small = _objective(design.of_features(free), objective.family, penalty)
     outcome, failure, separated = _minimize(
         small, Minimizer(small), None, _default_tol(small), StepCounter(MAX_ITER)
     )

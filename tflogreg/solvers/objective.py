@@ -77,6 +77,14 @@ class Objective:
         """Parameters with a row for each score."""
         return theta.reshape(self.num_scores, self.design.width)
 
+    def origin(self) -> np.ndarray:
+        """The parameters of a fit that has learnt nothing yet."""
+        return np.zeros(self.shape)
+
+    def times(self, block: Block, theta: np.ndarray) -> np.ndarray:
+        """The part of each row's scores that is linear in the parameters."""
+        return block.times(self.by_score(theta))
+
     def terms(self, block: Block, theta: np.ndarray, order: int) -> Terms:
         """Each row's loss and its derivatives by the scores, without the row's weight."""
         return self.family.terms(block.labels, block.scores(self.by_score(theta)), order)

@@ -62,7 +62,10 @@ class Solution:
 
 
 class Fit(NamedTuple):
-    """A kernel of shape (features, scores), a bias of shape (scores,), and how they were found."""
+    """A kernel of shape (features, scores), a bias of shape (scores,), and how they were found.
+
+    For a family with thresholds, the kernel has one column, and `bias` holds the thresholds.
+    """
 
     kernel: np.ndarray
     bias: np.ndarray

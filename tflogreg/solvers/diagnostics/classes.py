@@ -16,7 +16,7 @@ def check_classes(design: Design, family: Family) -> None:
             "Only a convex loss can be fitted exactly. Train with `model.fit`, or choose another "
             f"loss. Received: {family}"
         )
-    if first.offset is not None and family.num_scores > 1:
+    if first.offset is not None and family.num_scores > 1 and not family.has_thresholds:
         raise ValueError(
             "An `offset` is added to a row's one score, so it needs two classes. "
             f"Received: {family.num_scores} scores a row"

@@ -33,7 +33,7 @@ class _NullSpace:
         excess = (theta[:, :d] * self._spreads) @ self.basis @ self.basis.T / self._spreads
         theta = theta.copy()
         theta[:, :d] -= excess
-        theta[:, d:] += (excess @ self._means)[:, None]
+        theta[:, -1] += excess @ self._means  # The means are 0 unless there is an intercept.
         return theta
 
 

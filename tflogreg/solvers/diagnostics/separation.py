@@ -70,8 +70,8 @@ def explanation(
     drift = objective.by_score(again.theta - theta)
 
     def moved(block: Block) -> list[int]:
-        scores = block.times(objective.by_score(theta))
-        is_far = np.abs(block.times(drift)) > _MOVED * (1.0 + np.abs(scores))
+        scores = objective.times(block, theta)
+        is_far = np.abs(objective.times(block, drift)) > _MOVED * (1.0 + np.abs(scores))
         return [(is_far & saturated(block)).sum() if is_far.any() else 0]
 
     if not design.total(moved, k)[0]:

@@ -40,7 +40,7 @@ def cold_start(
     determine. If it falls slowly, they never enter (Friedman, Hastie and Tibshirani, 2010).
     """
     design, penalty = objective.design, objective.penalty
-    theta = np.zeros(objective.shape)
+    theta = objective.origin()
     is_wide = design.num_rows < _ROWS_PER_FEATURE * design.width
     if not (is_wide and penalty.l1 and objective.family.has_margin):
         return theta

@@ -71,4 +71,5 @@ def _pulls_cancel(objective: Objective, theta: np.ndarray) -> bool:
 
     sizes = np.sqrt(design.total(squares, objective.num_scores)[0]) / design.num_rows
     slopes = np.abs(objective.by_score(objective.steepest(objective.at(theta))))
-    return bool((slopes <= _BALANCED * sizes)[:, np.flatnonzero(design.units.peak)].all())
+    extreme = np.flatnonzero(design.units.peak)
+    return bool((slopes[:, extreme] <= _BALANCED * sizes[: len(slopes), extreme]).all())

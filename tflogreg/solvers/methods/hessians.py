@@ -1,6 +1,10 @@
-"""Computes the Hessian, or an estimate of it, from the rows."""
+"""Computes the Hessian, or an estimate of it, from the rows.
+
+`solvers.ordinal` registers its own versions of the functions that dispatch on the objective.
+"""
 
 from collections.abc import Sequence
+from functools import partial, singledispatch
 from itertools import pairwise
 
 import numpy as np
@@ -42,6 +46,7 @@ def score_grams(
     return design.grams(add, [*map(len, columns)] if columns else [design.width] * k, dtype, k)
 
 
+@singledispatch
 def by_score(
     objective: Objective, point: Point, share: float, dtype: np.dtype, columns: Columns = None
 ) -> BlockDiagonal:
@@ -52,6 +57,7 @@ def by_score(
     return BlockDiagonal(matrices, columns)
 
 
+@singledispatch
 def full(
     objective: Objective, point: Point, share: float, dtype: np.dtype, columns: Columns = None
 ) -> BlockDiagonal:
@@ -117,14 +123,16 @@ def pooled(objective: Objective, point: Point, share: float, dtype: np.dtype) ->
     return Pooled(matrix, Diagonal(own, means))
 
 
+@singledispatch
+def curvature_moments(objective: Objective, block: Block, point: Point) -> list[np.ndarray]:
+    """For each score, the sums of the curvature times 1, each column, and each column's square."""
+    curvatures = _curvatures(objective, block, point)
+    return [curvatures.sum(0)[:, None], block.sums(curvatures), block.square_sums(curvatures)]
+
+
 def diagonal(objective: Objective, point: Point, share: float, dtype: np.dtype) -> Diagonal:
     """For each score, the features' means and variances under its curvature."""
-    design = objective.design
-
-    def moments(block: Block) -> list[np.ndarray]:
-        curvatures = _curvatures(objective, block, point)
-        return [curvatures.sum(0)[:, None], block.sums(curvatures), block.square_sums(curvatures)]
-
+    design, moments = objective.design, partial(curvature_moments, objective, point=point)
     totals, sums, squares = design.mean(moments, objective.num_scores)
     totals, ridge = np.where(totals, totals, 1.0), objective.ridge[: design.width]
     means = np.zeros_like(sums)

@@ -44,7 +44,7 @@ def descend(
     preconditioner.prepare(objective)
     point = objective.at(theta)
     if not point.value < _FAR * objective.num_scores:
-        zero = objective.at(np.zeros_like(theta))
+        zero = objective.at(objective.origin())
         point = point if point.value < zero.value else zero
     if not objective.is_narrow and verdict.is_evident(objective, point, tol):
         return Outcome(point.theta, point.value, Ending.OPTIMUM)

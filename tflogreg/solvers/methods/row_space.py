@@ -33,7 +33,8 @@ def is_wide(objective: Objective) -> bool:
     design = objective.design
     square_width = design.num_rows + len(objective.by_feature.free)
     has_few_rows = design.num_features > max(1.25 * square_width, _MIN_FEATURES)
-    return has_few_rows and design.is_local and not objective.has_l1
+    is_plain = not (objective.has_l1 or objective.family.has_thresholds)
+    return has_few_rows and design.is_local and is_plain
 
 
 def _inner_products(x: Any, factors: np.ndarray, threads: int) -> np.ndarray:

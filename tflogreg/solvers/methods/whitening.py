@@ -7,6 +7,7 @@ This is the shifted Cholesky QR of Fukaya and others (2020).
 """
 
 from collections.abc import Callable
+from functools import singledispatch
 
 import numpy as np
 from scipy import linalg
@@ -21,7 +22,8 @@ from tflogreg.solvers.objective import Objective, Point
 from tflogreg.solvers.solution import Penalty
 
 
-def _whitened(objective: Objective, used: np.ndarray) -> tuple[Design, np.ndarray]:
+@singledispatch
+def whitened_design(objective: Objective, used: np.ndarray) -> tuple[Design, np.ndarray]:
     """The design `X[:, used]·U⁻¹`, and the triangular matrix `U`."""
     design, features = objective.design.in_float64, hessians.features_among(objective, used)
     root = hessians.damped(objective, design.gram(features=features), used, 1.0, ridge=0).root()
@@ -48,10 +50,10 @@ def estimate(
     design = objective.design
     used = np.unique(np.concatenate(columns)) if columns else np.arange(design.width)
     if not np.array_equal(design.cache.get("whitened", [None])[0], used):
-        design.cache["whitened"] = used, *_whitened(objective, used)
+        design.cache["whitened"] = used, *whitened_design(objective, used)
     _, whitened, root = design.cache["whitened"]
     theta = objective.by_score(point.theta)[:, used] @ root.T
-    unpenalized = Objective(whitened, objective.family, Penalty())
+    unpenalized = type(objective)(whitened, objective.family, Penalty())
     matrices = []
     for matrix in make(unpenalized, Point(theta, point.value, theta), share, np.float64).matrices:
         scores = np.arange(len(matrix.diagonal) // len(used))
