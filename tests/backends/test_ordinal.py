@@ -26,6 +26,7 @@ Y = np.searchsorted([-1.5, 0, 2], X @ [1, -1, 0] + _random.logistic(size=120))
         ("cloglog", stats.gumbel_l, "float64" if tensors.has_float64() else "float32"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
 def test_solves_predicts_and_saves(link, law, dtype, tmp_path):
     options = {"normalize": "standardize", "adapt_on": X, "l2": 0.01, "dtype": dtype}
     model = models.ordinal_regression(3, 4, link=link, **options)

@@ -218,8 +218,8 @@ def test_a_graph_has_the_gradients_of_an_eager_call(family):
     [
         (saved_model, "logit", "float32"),
         (onnx, "probit", "float32"),
+        (onnx, "cloglog", "float32"),
         (onnx, "logit", "float64"),
-        (tflite, "logit", "float32"),
         (tflite, "cloglog", "float32"),
     ],
 )

@@ -17,6 +17,9 @@ from tflogreg.families.terms import Terms
 MAX_ORDERED_CLASSES = 1000
 """The solver holds a matrix with an entry for each pair of thresholds."""
 
+# This acts as an infinite rise in a loss, which the converter to ONNX would turn into NaN.
+_ENDLESS = 1000.0
+
 
 class Interval(NamedTuple):
     """What lies between two thresholds, as seen from a row's location.
@@ -30,6 +33,14 @@ class Interval(NamedTuple):
     """`upper - lower`, taken from the thresholds, since a far location rounds it away."""
     is_first: Array
     is_last: Array
+
+    @classmethod
+    def of_classes(cls, labels: np.ndarray, locations: np.ndarray, gaps: np.ndarray) -> Interval:
+        """Those of the labelled classes, for thresholds that start at 0 and have these gaps."""
+        widths = np.concatenate([[0.0], gaps, [0.0]])
+        ends = np.concatenate([[0.0], widths.cumsum()])
+        lower, upper = ends.take(labels) - locations, ends[1:].take(labels) - locations
+        return cls(lower, upper, widths.take(labels), labels == 0, labels == len(gaps) + 1)
 
 
 class IntervalTerms(NamedTuple):
@@ -148,7 +159,7 @@ class Ordinal(Family):
         # An end class is a whole tail, and so in effect is one whose far end overflows.
         is_tail = is_first | is_last | (far.value > float(xp.finfo(lower).max))
         rise, slope_rise = _rises(near, far, start, reach, ~is_tail)
-        rise = xp.where(is_tail, math.inf, rise)
+        rise = xp.where(is_tail, _ENDLESS, rise)
         beyond, within = xp.exp(-rise), -xp.expm1(-rise)
         is_wide = beyond < 0.5
         log_within = xp.log1p(-xp.where(is_wide, beyond, 0.0))

@@ -139,7 +139,7 @@ def check_thresholds(dense: keras.layers.Dense, family: Family, half_dtype: str 
         )
     if family.has_thresholds and half_dtype:
         raise ValueError(
-            'Half precision merges thresholds, so give the loss and what follows the head dtype='
+            "Half precision merges thresholds, so give the loss and what follows the head dtype="
             f'"float32". Received: {half_dtype}'
         )
 

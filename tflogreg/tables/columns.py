@@ -171,7 +171,8 @@ def as_pandas(values: Any) -> pd.Series:
     # A polars `Categorical` has no order of its own, unlike an `Enum`.
     if series.dtype == nw.Enum or series.dtype == nw.Categorical:
         levels = series.cat.get_categories().to_list() if series.dtype == nw.Enum else None
-        return pd.Series(pd.Categorical(series.cast(nw.String).to_numpy(), levels))
+        text = series.cast(nw.String).to_numpy()
+        return pd.Series(pd.Categorical(text, levels, ordered=levels is not None))
     # NumPy would turn integers with a missing value into floats.
     if not (series.dtype.is_nested() or (series.dtype.is_integer() and series.null_count())):
         return pd.Series(series.to_numpy())

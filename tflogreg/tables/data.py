@@ -38,7 +38,7 @@ class TrainingData:
     Attributes:
         x: The features, dense or CSR.
         labels: Indices into `classes`, rows of 0 and 1 for multi-label, or numbers of successes.
-        classes: The sorted classes.
+        classes: The sorted classes or, for an ordinal fit, the classes from the lowest up.
         order: The positions in `classes` of the outcome's levels, with the reference first.
         class_weight: `None`, "balanced", or a factor for each class.
         offset: What is added to the event's score.

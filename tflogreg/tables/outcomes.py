@@ -71,6 +71,32 @@ def read(
     return EncodedOutcome(labels, classes, order, weights, factors)
 
 
+def read_ordered(y: Column, weights: np.ndarray, class_weight: Any) -> EncodedOutcome:
+    """`read` for classes that have an order, in which they then stand."""
+    values = y.values
+    if y.kind == "number" and values.dtype.kind == "f" and values.ndim == 1:
+        levels = pd.unique(values)
+        # Ratings may come in halves. Many different values are a measurement, which `read` refuses.
+        if len(levels) <= min(_MANY_CLASSES, len(values) / 2) and np.isfinite(levels).all():
+            y = Column(y.name, "category", pd.Categorical(values))
+    found = read(y, weights, None, class_weight, multilabel=False)
+    if y.kind == "category" and y.values.ordered:
+        order, factors = found.order, found.class_weight
+        found = found._replace(
+            labels=np.argsort(order)[found.labels],
+            classes=found.classes[order],
+            class_weight=factors[order] if isinstance(factors, np.ndarray) else factors,
+        )
+    elif found.classes.dtype.kind not in "biuf":
+        raise ValueError(
+            f"The outcome {y.name!r} must have an order, and its values have none of their own. "
+            "List them from the lowest up, in `pandas.Categorical(y, levels, ordered=True)`, in a "
+            "polars `Enum`, or as `C(y, levels=[...])` on the left of a formula. Or use numbers. "
+            f"Received: {abridged(found.classes.tolist())}"
+        )
+    return found._replace(order=list(range(len(found.classes))))
+
+
 def check_classes(y: Column, classes: np.ndarray, is_formula: bool) -> None:
     """Raises for a table's column whose classes are typing errors, or are a measurement."""
     if y.kind in ("text", "other"):

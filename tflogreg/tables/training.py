@@ -24,8 +24,12 @@ def read(
     class_weight: Any,
     multilabel: bool,
     unseen: Unseen,
+    ordered: bool = False,
 ) -> TrainingData:
-    """The rows that `fit(X, **arguments)` is to fit. `multilabel` says whether `y` may be that."""
+    """The rows that `fit(X, **arguments)` is to fit.
+
+    `multilabel` says whether `y` may be that, and `ordered` whether its classes must have an order.
+    """
     table = Table.of(X)
     arguments = {name: value for name, value in arguments.items() if value is not None}
     named = {name: value for name, value in arguments.items() if isinstance(value, str)}
@@ -63,7 +67,7 @@ def read(
     if rows is not None:
         per_row = {name: column.take(rows) for name, column in per_row.items()}
     names = None if features.columns is None else [str(name) for name in features.columns]
-    checked, y = _checked(per_row, class_weight, multilabel), per_row["y"]
+    checked, y = _checked(per_row, class_weight, multilabel, ordered), per_row["y"]
     # An array or a category says what its classes are, but a table's column may not hold classes.
     given = arguments.get("y")
     if given is None or isinstance(given, str) or is_series(given) or formula is not None:
@@ -183,7 +187,9 @@ def _agreed(outcome: Column, y: Column | None) -> Column:
     return outcome
 
 
-def _checked(per_row: dict[str, Column], class_weight: Any, multilabel: bool) -> dict[str, Any]:
+def _checked(
+    per_row: dict[str, Column], class_weight: Any, multilabel: bool, ordered: bool
+) -> dict[str, Any]:
     """The fields of `TrainingData` that come from the arguments other than `X`."""
     optional: dict[str, Any] = {}
     for name in ("sample_weight", "trials"):
@@ -196,6 +202,8 @@ def _checked(per_row: dict[str, Column], class_weight: Any, multilabel: bool) ->
         optional[name] = pd.factorize(per_row[name].values, sort=per_row[name].kind != "other")[0]
     weights = optional.pop("sample_weight", None)
     weights = np.ones(len(per_row["y"].values)) if weights is None else weights
+    if ordered:
+        return outcomes.read_ordered(per_row["y"], weights, class_weight)._asdict() | optional
     outcome = outcomes.read(per_row["y"], weights, optional.get("trials"), class_weight, multilabel)
     if "offset" in optional and (len(outcome.classes) != 2 or outcome.labels.ndim == 2):
         raise ValueError(

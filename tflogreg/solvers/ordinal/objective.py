@@ -11,6 +11,7 @@ from tflogreg.solvers.data.blocks import Block
 from tflogreg.solvers.factors import FeaturePenalties
 from tflogreg.solvers.objective import Objective, Point
 from tflogreg.solvers.ordinal.design import ThresholdDesign
+from tflogreg.solvers.ordinal.forms import Forms, to_gaps
 from tflogreg.solvers.solution import Penalty
 
 
@@ -57,11 +58,8 @@ class OrdinalObjective(Objective):
         return self.family.terms(block.labels, scores, order)
 
     def _intervals(self, block: Block, theta: np.ndarray, order: int) -> IntervalTerms:
-        y, rises, locations = block.labels, self.design.rises(theta), block.scores(theta)[:, 0]
-        gaps = np.concatenate([[0.0], theta[0, self.design.gaps], [0.0]]).take(y)
-        ends = np.concatenate([[0.0], rises, rises[-1:]])
-        lower, upper = ends.take(y) - locations, ends[1:].take(y) - locations
-        interval = Interval(lower, upper, gaps, y == 0, y == len(rises))
+        locations, gaps = block.scores(theta)[:, 0], theta[0, self.design.gaps]
+        interval = Interval.of_classes(block.labels, locations, gaps)
         return self.family.interval_terms(interval, order)
 
     def _is_ordered(self, theta: np.ndarray) -> bool:
@@ -77,11 +75,12 @@ class OrdinalObjective(Objective):
         def sums(block: Block) -> list[Any]:
             found, weights = self._intervals(block, theta, 2 if keeps else 1), block.weights
             if kept is not None:
-                kept[block.index] = found[4:]
+                kept[block.index] = Forms.of_springs(block.labels, count, found)
             pulls = weights * found.by_location
-            # A gap moves its own class's upper end, and both ends of every later class.
-            by_gap = np.bincount(block.labels, weights * found.by_upper, count)[1:-1]
-            by_gap = by_gap - _of_later_classes(np.bincount(block.labels, pulls, count))
+            by_class = (
+                np.bincount(block.labels, v, count) for v in (pulls, weights * found.by_upper)
+            )
+            by_gap = to_gaps(*by_class)
             return [weights @ found.value, block.sums(pulls[:, None])[0], by_gap]
 
         loss, by_column, by_gap = design.mean(sums)
@@ -95,17 +94,13 @@ class OrdinalObjective(Objective):
         (loss,) = self.design.mean(lambda b: [b.weights @ self._intervals(b, theta, 0).value])
         return float(loss) + self._penalty(theta)
 
-    def hessians(self, block: Block, point: Point) -> list[np.ndarray]:
-        """The weighted springs of each row, as in `IntervalTerms`."""
-        kept = point.hessians
-        springs = kept[block.index] if kept else self._intervals(block, point.theta, 2)[4:]
-        return [block.weights * spring for spring in springs]
+    def hessians(self, block: Block, point: Point) -> Forms:
+        """The Hessian of each row's loss, times that row's weight."""
+        if point.hessians:
+            return point.hessians[block.index].scaled(block.weights)
+        found = self._intervals(block, point.theta, 2)
+        return Forms.of_springs(block.labels, self.family.num_classes, found).scaled(block.weights)
 
     def extrapolated(self, before: np.ndarray, last: np.ndarray, share: float) -> np.ndarray:
         ahead = super().extrapolated(before, last, share)
         return ahead if self._is_ordered(ahead) else last
-
-
-def _of_later_classes(by_class: np.ndarray) -> np.ndarray:
-    """For each gap, the sum over the classes that lie wholly above it."""
-    return by_class[:1:-1].cumsum(0)[::-1]

@@ -134,7 +134,8 @@ class FormulaCoding:
         if value.levels or column.kind == "category":
             listed = value.levels.levels if value.levels else None
             levels = column.levels() if listed is None else list(listed)
-            values = pd.Categorical.from_codes(column.codes(levels), levels)
+            is_ordered = listed is not None or getattr(column.values, "ordered", False)
+            values = pd.Categorical.from_codes(column.codes(levels), levels, is_ordered)
             return read_column(expression.name, Rows(values, value.known).with_gaps())
         if column.kind == "number":  # As in a matrix of features, a boolean is 0 or 1.
             value = Rows(
