@@ -1,6 +1,7 @@
 """Leaves redundant features out of an unpenalised fit, and gives them back coefficients of 0."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class Reduction:
             self.kept[redundancy.redundant(self.relations) - data.intercept] = False
             kept = np.flatnonzero(self.kept)
             self.names = [names[i] for i in kept]
-            own = self.names if data.names else [Position(i) for i in kept]
+            own: Any = self.names if data.names else [Position(i) for i in kept]
             self.data = dataclasses.replace(data, x=data.x[:, kept], names=own)
 
     def whole_fit(self, fit: solvers.Fit) -> solvers.Fit:

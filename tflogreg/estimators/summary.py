@@ -156,7 +156,7 @@ class Summary:
         if lines := printing.cluster_cautions(self.num_clusters, self.num_coefficients):
             warnings.warn(" ".join(lines), stacklevel=2)
         is_intercept = self.table.index.get_level_values(-1).isin(self.intercepts)
-        return forest.draw(self.table[~is_intercept], self.confidence, ax)
+        return forest.draw(self.table[~is_intercept], self.title, self.confidence, ax)
 
     def __repr__(self) -> str:
         return printing.as_text(self)

@@ -75,7 +75,7 @@ class Grid:
 
     def _axis(self, argument: str, name: Any) -> Axis:
         names = self._names
-        if name not in names and isinstance(name, numbers.Integral) and 0 <= name < len(names):
+        if name not in names and isinstance(name, numbers.Integral) and name in range(len(names)):
             name = names[name]
         if name not in names:
             raise ValueError(

@@ -59,7 +59,9 @@ def draw(
             ax.fill_between(x, low, high, color=color, alpha=0.18, linewidth=0)
             handles += ax.plot(x, probability, color=color, linestyle=dashes, label=names[number])
     if along.has_levels:
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+        slant: Any = (
+            {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+        )
         ax.set_xticks(range(len(ticks)), ticks, **slant, **axes.PLAIN)
         ax.set_xlim(-0.5, len(ticks) - 0.5)
     else:
@@ -85,8 +87,13 @@ def _name(grid: Grid, own_class: Any, group: int, curve: np.ndarray) -> str:
 
 
 def _value(axis: Axis, value: Any) -> str:
-    digits = 15 if axis.has_levels else 6
-    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+    """A level as it is, or a number with digits enough to tell it from the axis's others."""
+    if not isinstance(value, float):
+        return str(value)
+    for digits in range(15 if axis.has_levels else 4, 18):
+        if len({f"{other:.{digits}g}" for other in axis.values}) == len(axis.values):
+            break
+    return f"{float(f'{value:.{digits}g}'):.15g}"
 
 
 def _layout(ticks: list[str], num_curves: int) -> tuple[float, bool]:

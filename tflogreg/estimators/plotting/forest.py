@@ -11,14 +11,14 @@ from tflogreg.estimators.plotting import axes
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MAX_ROWS = 500  # So many make a figure 10 feet tall.
+_MAX_ROWS = 500  # So many make a figure over 3 metres tall.
 _NAME_WIDTH = 45
 # One wild interval mustn't squeeze the others into a point, so the axis of odds ratios stops at
 # 1,000 times beyond the estimates and at 1e9. An arrow marks an interval that goes on.
 _REACH, _LIMIT = math.log(1e3), math.log(1e9)
 
 
-def draw(table: pd.DataFrame, confidence: float, ax: Axes | None) -> Axes:
+def draw(table: pd.DataFrame, title: str, confidence: float, ax: Axes | None) -> Axes:
     """Draws rows of a summary's table: odds ratios if it has them, and otherwise coefficients."""
     if not 0 < len(table) <= _MAX_ROWS:
         raise ValueError(
@@ -31,7 +31,7 @@ def draw(table: pd.DataFrame, confidence: float, ax: Axes | None) -> Axes:
     figures = [_figures(row, is_odds) for row in values]
     (name_width, lines), (figure_width, _) = axes.extent(names), axes.extent(figures)
     width = 4.2 + axes.CHARACTER * (name_width + figure_width)
-    ax = axes.or_new(ax, (width, 1.0 + len(names) * (0.1 + 0.16 * lines)))
+    ax = axes.or_new(ax, (width, 1.3 + len(names) * (0.1 + 0.16 * lines)))
 
     scale = np.exp if is_odds else np.asarray
     low, high = _limits(values, is_odds)
@@ -47,6 +47,7 @@ def draw(table: pd.DataFrame, confidence: float, ax: Axes | None) -> Axes:
         _use_odds_ratios(ax, high - low)
     measure = "Odds ratio" if is_odds else "Coefficient"
     ax.set_xlabel(f"{measure}, with its {100 * confidence:g}% interval")
+    ax.set_title(axes.label(title, 55), fontsize="medium", **axes.PLAIN)
     ax.set(xlim=scale([low, high]), ylim=(len(names) - 0.4, -0.6))
     ax.set_yticks(range(len(names)), names, **axes.PLAIN)
     ax.tick_params(axis="y", length=0, pad=6)
@@ -97,7 +98,7 @@ def _use_odds_ratios(ax: Axes, span: float) -> None:
 
     ax.set_xscale("log")
     if span < math.log(6):
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 2.5, 5, 10]))
     elif span < math.log(300):
         ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5), numticks=12))
     else:
