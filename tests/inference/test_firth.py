@@ -129,3 +129,32 @@ def test_what_it_cannot_do_is_refused_by_name(options, arguments, summary, messa
 def test_too_few_steps_are_reported():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         assert not firth(max_iter=1).fit(X, Y).solution_.converged
+
+
+def test_intervals_hold_where_the_likelihood_has_several_local_maxima():
+    random = np.random.default_rng(3)
+    x = random.normal(size=(24, 4))
+    y = 1.0 * (x @ random.normal(size=4) > 0)
+    table = firth().fit(x, y).summary().table
+    x, coef = sm.add_constant(x), table["coef"].to_numpy()
+    top, counts = maximum(x, y, 0.0, coef)[1], []
+    for j, bound in [(1, "ci_low"), (1, "ci_high"), (3, "ci_low"), (3, "ci_high")]:
+        starts = np.outer([0.5, 1, 2, 3, 5, 8], coef)
+        starts[:, j] = table[bound].iloc[j]
+        deviances = [2 * (top - maximum(x, y, 0.0, start, [j])[1]) for start in starts]
+        counts.append(len(np.unique(np.round(deviances, 3))))
+        assert min(deviances) == pytest.approx(stats.chi2.ppf(0.95, 1), rel=1e-5)
+    assert max(counts) > 1
+
+
+def test_float32_columns_that_nearly_cancel_get_the_float64_answer():
+    random = np.random.default_rng(0)
+    common, signal = random.normal(size=(2, 60))
+    x = np.column_stack([1e4 * common, 1e4 * common + signal]).astype(np.float32)
+    y = signal + random.logistic(size=60) > 0
+    fitted, expected = firth().fit(x, y), firth().fit(x.astype(np.float64), y)
+    assert fitted.coef_.dtype == np.float64
+    np.testing.assert_allclose(fitted.predict_proba(x), expected.predict_proba(x), 1e-7)
+    assert firth().fit(X.astype(np.float32), Y).coef_.dtype == np.float32
+    with pytest.warns(ConvergenceWarning, match="float32 is too narrow"):
+        assert not firth(dtype="float32").fit(x, y).solution_.converged

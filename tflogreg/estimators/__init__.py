@@ -1,5 +1,6 @@
 """scikit-learn estimators over the exact solvers, with standard errors."""
 
+from tflogreg.estimators.comparison import compare_fits
 from tflogreg.estimators.cross_validation import LogisticRegressionCV
 from tflogreg.estimators.lda import LinearDiscriminantAnalysis
 from tflogreg.estimators.logistic import LogisticRegression
@@ -12,4 +13,5 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "Summary",
+    "compare_fits",
 ]

@@ -10,7 +10,7 @@ from tflogreg import families, solvers
 from tflogreg.estimators import statistics
 from tflogreg.estimators.base import Iterative, Probabilistic
 from tflogreg.estimators.effects import Effects
-from tflogreg.estimators.own_rows import OwnRows
+from tflogreg.estimators.profiling import Profiling
 from tflogreg.estimators.redundant import Reduction
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.evidence import Evidence
@@ -45,7 +45,7 @@ class Logistic(Iterative, Probabilistic):
         return tags
 
 
-class LogisticRegression(Logistic, Effects, OwnRows):
+class LogisticRegression(Logistic, Effects, Profiling):
     """Logistic regression, fitted to its exact optimum. A 0/1 matrix `y` is multi-label.
 
     It minimises the weighted mean loss + `l1`·Σ|W| + `l2`·ΣW², with the intercept unpenalised.
@@ -192,8 +192,7 @@ class LogisticRegression(Logistic, Effects, OwnRows):
         reduction = Reduction(data, self._names(), is_penalized=penalty.on_kernel)
         rows, names = reduction.data, reduction.names
         if self.firth:
-            dtype = self._dtype() or data.default_dtype
-            fit, found = statistics.fit_firth(rows, names, self.max_iter, dtype)
+            fit, found = statistics.fit_firth(rows, names, self.max_iter, self._dtype())
             self._factors = None
         else:
             fit, found = self._solve(rows, family, penalty, rule), None

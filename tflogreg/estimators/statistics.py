@@ -11,6 +11,7 @@ from tflogreg import families, solvers
 from tflogreg.estimators.summary import by_class_index
 from tflogreg.inference import bias_reduction, effects, evidence, influence
 from tflogreg.inference.errors import Errors
+from tflogreg.solvers.diagnostics import rounding
 from tflogreg.tables import variations
 from tflogreg.tables.coding import Variable
 from tflogreg.tables.data import TrainingData
@@ -18,6 +19,8 @@ from tflogreg.tables.frames import Table
 from tflogreg.tables.grids import Grid
 from tflogreg.tables.inputs import Inputs
 from tflogreg.validation import check_finite
+
+_VISIBLE_ERROR = 1e-4  # An error of this size in the scores shows in printed probabilities.
 
 
 def gather(
@@ -29,23 +32,36 @@ def gather(
         coefficients *= data.event_sign
     else:
         coefficients = coefficients[data.order[1:]] - coefficients[data.order[0]]
-    return evidence.gather(_sample(data, names), link, coefficients)
+    return evidence.gather(sample(data, names), link, coefficients)
 
 
 def fit_firth(
-    data: TrainingData, names: list[str], max_iter: int | None, dtype: str
+    data: TrainingData, names: list[str], max_iter: int | None, dtype: str | None
 ) -> tuple[solvers.Fit, evidence.Evidence | str]:
     """Firth's fit of the second sorted class's score, and its `Evidence` or why it has none."""
     check_finite(data.x, names)
     if data.class_weight is not None:
         data = data.ungrouped()
         data = dataclasses.replace(data, sample_weight=data.weights())
-    fit, found = bias_reduction.fit(_sample(data, names), max_iter)
-    kernel, bias = ((data.event_sign * part).astype(dtype) for part in (fit.kernel, fit.bias))
-    return solvers.Fit(kernel, bias, fit.solution), found
+    fit, found = bias_reduction.fit(sample(data, names), max_iter)
+    stored, solution = dtype or data.default_dtype, fit.solution
+    if stored == "float32" and _float32_error(data.x, fit) > _VISIBLE_ERROR:
+        if dtype is None:
+            stored = "float64"
+        else:
+            message = rounding.too_narrow(np.dtype(stored))
+            solution = dataclasses.replace(solution, converged=False, message=message)
+    kernel, bias = ((data.event_sign * part).astype(stored) for part in (fit.kernel, fit.bias))
+    return solvers.Fit(kernel, bias, solution), found
 
 
-def _sample(data: TrainingData, names: list[str]) -> evidence.Sample:
+def _float32_error(x: Any, fit: solvers.Fit) -> float:
+    """The typical error of a score whose terms are rounded to float32."""
+    terms = abs(x) @ np.abs(fit.kernel) + np.abs(fit.bias)
+    return float(np.finfo(np.float32).eps * np.sqrt(np.mean(np.square(terms))))
+
+
+def sample(data: TrainingData, names: list[str]) -> evidence.Sample:
     """The rows that have weight, with the classes in the outcome's own order."""
     data = data.counted()
     return evidence.Sample(
@@ -66,7 +82,7 @@ def diagnostics(
     found: evidence.Evidence, data: TrainingData, names: list[str], table: Table | None
 ) -> pd.DataFrame:
     """The table that `LogisticRegression.diagnostics` describes."""
-    columns = influence.diagnostics(found, _sample(data, names))
+    columns = influence.diagnostics(found, sample(data, names))
     places = np.arange(data.num_given) if data.rows is None else data.rows
     counts = data.sample_weight * (1 if data.trials is None else data.trials)
     values = np.full((data.num_given, len(columns)), np.nan)

@@ -14,12 +14,10 @@ from tflogreg.estimators import printing
 from tflogreg.estimators.plotting import forest
 from tflogreg.inference.errors import Errors
 from tflogreg.inference.evidence import Evidence
-from tflogreg.inference.significance import from_profiles
+from tflogreg.inference.significance import from_profiles, odds_ratios
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_ODDS_RATIOS = {"odds_ratio": "coef", "odds_ratio_low": "ci_low", "odds_ratio_high": "ci_high"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -188,8 +186,7 @@ def summarize(
     if evidence.profiles is not None:
         columns |= from_profiles(evidence.profiles, coef, confidence, contrast.item())
     if evidence.link == families.Logit():
-        with np.errstate(over="ignore"):
-            columns |= {name: np.exp(columns[source]) for name, source in _ODDS_RATIOS.items()}
+        columns |= odds_ratios(columns)
     others = classes[:reference] + classes[reference + 1 :]
     if len(others) == 1:
         index = pd.Index(terms)

@@ -128,7 +128,7 @@ def measure(
     factors = [curvatures, products]
     if (weights != 1).any():
         factors.append(weights[:, None] * products)
-    hessian, outer_products, *sampled = _grams(matrix, factors, gradients.shape[1])
+    hessian, outer_products, *sampled = grams(matrix, factors, gradients.shape[1])
     collinear = collinear_features(hessian, matrix)
     return Information(
         hessian,
@@ -159,12 +159,12 @@ def collinear_features(gram: np.ndarray, matrix: Centered) -> tuple[int, ...]:
     return tuple(features[features >= 0].tolist())
 
 
-def _grams(matrix: Centered, factors: list[np.ndarray], num_scores: int) -> list[np.ndarray]:
+def grams(matrix: Centered, factors: list[np.ndarray], num_scores: int) -> list[np.ndarray]:
     """`Σᵢ Fᵢ ⊗ xᵢxᵢᵀ` for each array of factors, whose row `i` is the lower triangle of `Fᵢ`."""
     first, second = np.tril_indices(num_scores)
-    grams = matrix.grams(np.concatenate([factor.T for factor in factors]))
+    parts = matrix.grams(np.concatenate([factor.T for factor in factors]))
     joined = []
-    for own in np.split(grams, len(factors)):
+    for own in np.split(parts, len(factors)):
         blocks = np.empty((num_scores, matrix.width) * 2)
         blocks[first, :, second] = blocks[second, :, first] = own
         joined.append(blocks.reshape(num_scores * matrix.width, -1))

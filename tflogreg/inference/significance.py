@@ -49,3 +49,32 @@ def from_profiles(
         "ci_low": low,
         "ci_high": high,
     }
+
+
+def odds_ratios(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns of the odds ratios, from those of the log-odds."""
+    sources = {"odds_ratio": "coef", "odds_ratio_low": "ci_low", "odds_ratio_high": "ci_high"}
+    with np.errstate(over="ignore"):
+        return {name: np.exp(columns[source]) for name, source in sources.items()}
+
+
+def chi_squared(statistic: np.ndarray, df: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of chi-squared tests. With no degrees of freedom there is nothing to test."""
+    statistic = np.where(df > 0, np.maximum(statistic, 0.0), np.nan)
+    return {"statistic": statistic, "df": df, "p_value": special.chdtrc(df, statistic)}
+
+
+def conditional_wald(estimates: np.ndarray, covariance: np.ndarray, num_given: int) -> float:
+    """Wald's statistic for the later estimates, when the first `num_given` are taken to be 0.
+
+    It is NaN if the covariance is singular.
+    """
+    spreads = np.sqrt(np.abs(covariance.diagonal()))
+    try:
+        with np.errstate(invalid="ignore"):
+            factor = np.linalg.cholesky(covariance / spreads / spreads[:, None])
+    except np.linalg.LinAlgError:
+        return np.nan
+    if not factor.diagonal().min(initial=1.0) > 1e-7:
+        return np.nan
+    return float(np.square(np.linalg.solve(factor, estimates / spreads)[num_given:]).sum())

@@ -5,56 +5,31 @@ likelihood estimates", Biometrika, 1993). It keeps the estimates finite under se
 """
 
 import contextlib
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tflogreg import families
-from tflogreg.solvers.methods import line_search
-from tflogreg.solvers.methods.descent import Descent, Ending, Step, StepCounter
-from tflogreg.solvers.objective import Point
+from tflogreg.solvers.climbing import Points
 
-_MAX_STEPS = 500
 _LONGEST_STEP = 5.0  # A step may change a score by this much plus the size of the largest score.
 # The information matrix, which is inverted, has the square of this condition number.
 _MAX_CONDITION = 1e7
-_TOLERANCE = 1e-20  # The relative gap at which a search ends, which leaves ten digits.
+_CHOLESKY_CONDITION = 100.0
 # With more rows, the exact Hessian costs more than the steps that it saves.
 _MAX_NEWTON_ROWS = 200
-_LEAST_CURVATURE = 1e-14  # As a share of the largest, a smaller eigenvalue is rounding error.
-_FAR = 1.0  # After a step that gains this much log-likelihood, the curvature has changed.
-_AT_LIMIT = 0.5 * _MAX_CONDITION  # A search that stays beyond this is only creeping to the limit.
 _NOISE = 1e-13  # The relative rounding error of a sum over the rows.
-_UNSEEN_GAIN = 500  # A gain under this many rounding errors may be missed by the line search.
-
-
-class LikelihoodPoint(NamedTuple):
-    """The penalised log-likelihood at `theta`, with what a step from there needs."""
-
-    theta: np.ndarray
-    value: float
-    gradient: np.ndarray
-    condition: float
-    """The condition number of the weighted rows."""
-    variances: np.ndarray
-    whitened: np.ndarray
-    """Orthonormal columns that span the weighted rows."""
-
-
-class Maximum(NamedTuple):
-    """Where a search ended."""
-
-    point: LikelihoodPoint
-    steps: int
-    converged: bool
+_BATCH_ENTRIES = 2**19
 
 
 class Likelihood:
     """The penalised log-likelihood of weighted successes and failures, for a full-rank design.
 
     The parameters `theta` are those of orthonormal columns. `to_design @ theta` gives the design's.
+    It is a `climbing.Likelihood`.
     """
+
+    is_concave = is_whitened = False
 
     def __init__(
         self, x: np.ndarray, successes: np.ndarray, failures: np.ndarray, offset: np.ndarray
@@ -63,121 +38,58 @@ class Likelihood:
         self._totals = successes + failures
         triangle: Any = np.linalg.qr(x * np.sqrt(self._totals)[:, None], mode="r")
         self.to_design = np.linalg.inv(triangle)
-        self.x = x @ self.to_design
+        self._columns = np.ascontiguousarray((x @ self.to_design).T)
         # The start cancels as much of the offset as it can, so that the first scores are near 0.
         self.start = -self.project(offset)
         self.log_determinant = float(np.log(np.abs(triangle.diagonal())).sum())
+        self.wants_newton = len(x) <= _MAX_NEWTON_ROWS
+        self.batch_size = 1 + _BATCH_ENTRIES // (len(x) ** 2 if self.wants_newton else x.size)
 
     def project(self, scores: np.ndarray) -> np.ndarray:
         """The parameters that come closest to giving these scores."""
-        return (self._totals * scores) @ self.x
+        return self._columns @ (self._totals * scores)
 
-    def at(self, theta: np.ndarray) -> LikelihoodPoint:
-        """The value and gradient. The value is -inf where the information rounds to singular."""
-        scores = self.x @ theta + self._offset
+    def at(self, thetas: np.ndarray, with_curvature: bool = False) -> Points:
+        """The value is -inf where the information rounds to singular."""
+        columns = self._columns
+        scores = thetas @ columns + self._offset
         loss, slopes, variances = families.Logit().terms(self._successes, self._failures, scores)
-        whitened, diagonal, condition = _orthonormalize(self.x * np.sqrt(variances)[:, None])
-        value, gradient = -math.inf, theta * math.nan
-        if condition < _MAX_CONDITION:
-            leverages = np.einsum("ij,ij->i", whitened, whitened)
-            value = np.log(diagonal).sum() - loss.sum()
-            gradient = -(slopes + 0.5 * leverages * np.tanh(0.5 * scores)) @ self.x
-        return LikelihoodPoint(theta, value, gradient, condition, variances, whitened)
+        whitened, diagonal, condition = _orthonormalize(columns * np.sqrt(variances)[:, None, :])
+        leverages, skews = np.einsum("bpi,bpi->bi", whitened, whitened), np.tanh(0.5 * scores)
+        value = np.log(diagonal).sum(1) - loss.sum(1)
+        value[~(condition < _MAX_CONDITION)] = -np.inf
+        gradient = -(slopes + 0.5 * leverages * skews) @ columns.T
+        curvature = None
+        if with_curvature and self.wants_newton:  # The exact Hessian has a term for each two rows.
+            own = variances + leverages * (1 - 3 * skews**2) / 4
+            pairs = whitened.mT.copy() @ whitened
+            pairs *= pairs
+            skewed = (columns * skews[:, None, :]) @ pairs
+            skewed *= 0.5 * skews[:, None, :]
+            curvature = (skewed + columns * own[:, None, :]) @ columns.T
+        elif with_curvature:  # This estimate counts each row's leverage as extra trials.
+            curvature = columns * (variances * (1 + leverages / self._totals))[:, None] @ columns.T
+        return Points(value, gradient, _NOISE * (np.abs(value) + condition), curvature)
 
-    def maximize(
-        self,
-        start: np.ndarray,
-        free: np.ndarray | None = None,
-        tolerance: float = _TOLERANCE,
-        max_steps: int | None = None,
-    ) -> Maximum:
-        """Climbs from `start`, along the orthonormal columns of `free` or in every direction."""
-        steps = StepCounter(max_steps or _MAX_STEPS)
-        with np.errstate(all="ignore"):  # A trial step may overflow, which the line search notices.
-            climb = _Climb(self, start, np.eye(len(start)) if free is None else free, tolerance)
-            converged = climb.point.value < math.inf and climb.run(steps) is Ending.OPTIMUM
-        return Maximum(climb.point.hessians, steps.taken, converged)
-
-    def curvature(self, point: LikelihoodPoint) -> np.ndarray:
-        """An estimate of the negated Hessian, which counts each row's leverage as extra trials."""
-        leverages = np.einsum("ij,ij->i", point.whitened, point.whitened)
-        scaled = self.x * np.sqrt(point.variances * (1 + leverages / self._totals))[:, None]
-        return scaled.T @ scaled
-
-    def exact_curvature(self, point: LikelihoodPoint) -> np.ndarray:
-        """The negated Hessian, which has a term for each pair of rows."""
-        hat = point.whitened @ point.whitened.T
-        skews = np.tanh(0.5 * (self.x @ point.theta + self._offset))
-        own, skewed = point.variances + hat.diagonal() * (1 - 3 * skews**2) / 4, self.x.T * skews
-        return self.x.T * own @ self.x + 0.5 * skewed @ np.square(hat) @ skewed.T
+    def safe_lengths(self, thetas: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Where the information is nearly singular, a full step is far too long."""
+        longest = _LONGEST_STEP + np.abs(thetas @ self._columns).max(1)
+        return np.minimum(longest / np.abs(steps @ self._columns).max(1), 1.0)
 
 
-class _Negated(NamedTuple):
-    """The likelihood as an objective to minimise. Each point keeps its `LikelihoodPoint`."""
-
-    likelihood: Likelihood
-    has_l1: bool = False
-    is_convex: bool = False
-
-    def at(self, theta: np.ndarray) -> Point:
-        point = self.likelihood.at(theta[0])
-        return Point(theta, -point.value, -point.gradient[None], point)
-
-
-class _Climb(Descent):
-    """Newton's method for few rows, and otherwise L-BFGS on an estimate of the Hessian."""
-
-    def __init__(
-        self, likelihood: Likelihood, start: np.ndarray, free: np.ndarray, tol: float
-    ) -> None:
-        objective = _Negated(likelihood)
-        super().__init__(objective, objective.at(start[None]), tol)
-        self._likelihood, self._free = likelihood, free
-        self._last_gain = math.inf
-
-    @property
-    def noise(self) -> float:
-        return _NOISE * (self.point.value + self.point.hessians.condition)
-
-    def propose(self) -> Step:
-        likelihood, point = self._likelihood, self.point.hessians
-        has_few_rows = len(likelihood.x) <= _MAX_NEWTON_ROWS
-        if has_few_rows or self._last_gain > _FAR:
-            curvature = likelihood.exact_curvature if has_few_rows else likelihood.curvature
-            self._inverse = _positive_inverse(curvature(point), self._free)
-            self.history.clear()
-        return self.corrected(-self.point.gradient @ self._inverse)
-
-    def search(self, step: Step) -> line_search.Move | None:
-        # Where the information is nearly singular, a full step is far too long.
-        x = self._likelihood.x
-        longest = _LONGEST_STEP + np.abs(x @ self.point.theta.T).max()
-        overshoot = max(np.abs(x @ step.change.T).max() / longest, 1.0)
-        move = super().search(step._replace(change=step.change / overshoot))
-        if not move or min(p.hessians.condition for p in (self.point, move.point)) > _AT_LIMIT:
-            return None
-        self._last_gain = self.point.value - move.point.value
-        return move
-
-    def is_good_enough(self, step: Step) -> bool:
-        return step.decrease < _UNSEEN_GAIN * self.noise
-
-
-def _positive_inverse(hessian: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """The inverse within the span of `free`. A negative curvature counts as a positive one."""
-    values, vectors = np.linalg.eigh(free.T @ hessian @ free)
-    sizes, axes = np.abs(values), free @ vectors
-    return axes / np.maximum(sizes, _LEAST_CURVATURE * sizes.max(initial=0.0)) @ axes.T
-
-
-def _orthonormalize(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Q and the diagonal of R in `x = QR`, with an estimate of the condition number."""
+def _orthonormalize(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Qᵀ and the diagonal of R in each `columnsᵀ = QR`, with estimates of the condition numbers."""
+    whitened, diagonal = np.empty_like(columns), np.empty(columns.shape[:2])
+    condition = np.full(len(columns), np.inf)
+    # This way is several times faster than QR, but squares the condition number.
     with contextlib.suppress(np.linalg.LinAlgError):
-        factor = np.linalg.cholesky(x.T @ x)
+        factor = np.linalg.cholesky(columns @ columns.mT)
         inverse = np.linalg.inv(factor)
-        condition = np.abs(factor).max() * np.abs(inverse).max()
-        if condition < 30:  # This way is several times faster, but squares the condition number.
-            return x @ inverse.T, factor.diagonal(), condition**2
-    q, r = np.linalg.qr(x)
-    diagonal = np.abs(r.diagonal())
-    return q, diagonal, np.abs(r).max() / diagonal.min() if diagonal.min() > 1e-150 else math.inf
+        condition = (np.abs(factor).max((1, 2)) * np.abs(inverse).max((1, 2))) ** 2
+        whitened, diagonal = inverse @ columns, factor.diagonal(0, 1, 2).copy()
+    if (is_hard := ~(condition < _CHOLESKY_CONDITION**2)).any():
+        q, r = np.linalg.qr(columns[is_hard].mT)
+        whitened[is_hard], diagonal[is_hard] = q.mT, np.abs(r.diagonal(0, 1, 2))
+        least = diagonal[is_hard].min(1)
+        condition[is_hard] = np.where(least > 1e-150, np.abs(r).max((1, 2)) / least, np.inf)
+    return whitened, diagonal, condition

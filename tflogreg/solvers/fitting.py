@@ -213,11 +213,7 @@ def _report(
             "nearly equal features by their difference, or strengthen the `l2` penalty."
         )
     if not failure and is_lost:
-        failure = (
-            f"The dtype {kernel.dtype.name} is too narrow for these features: rounding the weights "
-            "and scores to it loses the optimum. Centre and scale the features"
-            + ("." if kernel.dtype == np.float64 else ', or use dtype="float64".')
-        )
+        failure = rounding.too_narrow(kernel.dtype)
     within = f" to within {HINGE_GAP:g}" * objective.family.has_kink
     message = failure or f"Reached the optimum{within} in {steps.taken} steps."
     return Fit(kernel, bias, Solution(failure is None, value, steps.taken, message, separated))

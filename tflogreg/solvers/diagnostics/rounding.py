@@ -40,6 +40,15 @@ def store(objective: Objective, outcome: Outcome) -> Stored:
     return first if stored.is_lost else stored
 
 
+def too_narrow(dtype: np.dtype) -> str:
+    """The message of a fit whose optimum was lost in rounding."""
+    return (
+        f"The dtype {dtype.name} is too narrow for these features: rounding the weights and scores "
+        "to it loses the optimum. Centre and scale the features"
+        + ("." if dtype == np.float64 else ', or use dtype="float64".')
+    )
+
+
 def _rounded(
     objective: Objective, outcome: Outcome, theta: np.ndarray, dtype: np.dtype, inflation: float = 0
 ) -> Stored:
