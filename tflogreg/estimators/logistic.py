@@ -189,7 +189,10 @@ class LogisticRegression(Logistic, Effects, Profiling):
         family, (penalty, rule) = self._family(data), self._read_penalty(data)
         if self.firth:
             self._check_firth(data, penalty)
-        reduction = Reduction(data, self._names(), is_penalized=penalty.on_kernel)
+        # Only a summary needs the names, and a penalised fit may have millions of features.
+        reduction = Reduction(
+            data, [] if penalty.on_kernel else self._names(), is_penalized=penalty.on_kernel
+        )
         rows, names = reduction.data, reduction.names
         if self.firth:
             fit, found = statistics.fit_firth(rows, names, self.max_iter, self._dtype())

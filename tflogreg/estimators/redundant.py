@@ -28,7 +28,7 @@ class Reduction:
     def __init__(self, data: TrainingData, names: list[str], is_penalized: bool) -> None:
         self._whole, self._whole_names = data, names
         self.relations = None if is_penalized else _relations(data)
-        self.kept, self.data, self.names = np.ones(len(names), bool), data, names
+        self.kept, self.data, self.names = np.ones(data.x.shape[1], bool), data, names
         if self.relations is not None:
             self.kept[redundancy.redundant(self.relations) - data.intercept] = False
             kept = np.flatnonzero(self.kept)
