@@ -35,8 +35,8 @@ class OwnRows(LinearClassifier):
                 per_row.setdefault(name, column)
         for name in features.given:
             if name not in (*per_row, "cluster") and not (name == "y" and features.has_formula):
-                column = (features.named or {}).get(name)
-                source = f" `X` has no column {column!r}, which held it." if column else ""
+                held = (features.named or {}).get(name)
+                source = f" `X` has no column {held!r}, which held it." if held else ""
                 raise ValueError(
                     f"The fit was given `{name}`, and keeps no rows, so pass `{name}` again."
                     f"{source}"

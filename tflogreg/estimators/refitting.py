@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tflogreg.inference import bias_reduction, profiles, restrictions, significance
+from tflogreg.inference import bias_reduction, restrictions, significance, tracing
 from tflogreg.inference.evidence import Evidence, Sample
 from tflogreg.inference.likelihood import Likelihood
 from tflogreg.solvers import climbing
@@ -53,11 +53,9 @@ def profile_intervals(
                 0
             ]
             try:
-                traced = profiles.trace(likelihood, theta, to_user, confidence)
-            except profiles.ProfileError:
-                raise ValueError(
-                    f"This fit has no such intervals. {profiles.UNTRACEABLE}"
-                ) from None
+                traced = tracing.trace(likelihood, theta, to_user, confidence)
+            except tracing.ProfileError:
+                raise ValueError(f"This fit has no such intervals. {tracing.UNTRACEABLE}") from None
     return np.array([profile.interval(confidence) for profile in traced])
 
 

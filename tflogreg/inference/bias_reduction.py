@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from tflogreg import families, solvers
-from tflogreg.inference import evidence, information, profiles, restrictions
+from tflogreg.inference import evidence, information, profiles, restrictions, tracing
 from tflogreg.solvers import climbing, firth
 from tflogreg.solvers.data import machine
 
@@ -38,7 +38,7 @@ def fit(rows: evidence.Sample, max_iter: int | None) -> tuple[solvers.Fit, evide
     objective = -(top + likelihood.log_determinant) / _totals(rows).sum()
     result = solvers.Fit(kernel, bias, solvers.Solution(converged, objective, steps, message))
     if traced is None:
-        return result, profiles.UNTRACEABLE
+        return result, tracing.UNTRACEABLE
     found = evidence.gather(rows, families.Logit(), np.append(bias, kernel)[None])
     if isinstance(found, str):
         return result, found
@@ -77,8 +77,8 @@ def _maximize(
             break
         try:
             reach = profiles.MAX_CONFIDENCE
-            return best, profiles.trace(likelihood, best.theta[0], to_user, reach, with_tests=True)
-        except profiles.ProfileError as error:
+            return best, tracing.trace(likelihood, best.theta[0], to_user, reach, is_stored=True)
+        except tracing.ProfileError as error:
             if error.better is None:
                 break
             start = error.better

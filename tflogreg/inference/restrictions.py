@@ -42,7 +42,8 @@ def maxima(
     values = np.full(len(normals), np.nan)
     # A concave likelihood needs a second start only where the first is beyond what it can compute.
     for scales in ([1.0], [0.0]) if likelihood.is_concave else [_SCALES]:
-        if not len(own := np.repeat(np.flatnonzero(np.isnan(values)), len(scales))):
+        own: np.ndarray = np.flatnonzero(np.isnan(values)).repeat(len(scales))
+        if not len(own):
             break
         starts = likelihood.start + np.resize(scales, len(own))[:, None] * (
             theta - likelihood.start

@@ -19,7 +19,8 @@ _CHOLESKY_CONDITION = 100.0
 # With more rows, the exact Hessian costs more than the steps that it saves.
 _MAX_NEWTON_ROWS = 200
 _NOISE = 1e-13  # The relative rounding error of a sum over the rows.
-_BATCH_ENTRIES = 2**19
+_BATCH_ENTRIES = 2**17
+_CACHED_ENTRIES = 2**14
 
 
 class Likelihood:
@@ -43,7 +44,7 @@ class Likelihood:
         self.start = -self.project(offset)
         self.log_determinant = float(np.log(np.abs(triangle.diagonal())).sum())
         self.wants_newton = len(x) <= _MAX_NEWTON_ROWS
-        self.batch_size = 1 + _BATCH_ENTRIES // (len(x) ** 2 if self.wants_newton else x.size)
+        self.batch_size = 1 + _BATCH_ENTRIES // x.size
 
     def project(self, scores: np.ndarray) -> np.ndarray:
         """The parameters that come closest to giving these scores."""
@@ -62,11 +63,14 @@ class Likelihood:
         curvature = None
         if with_curvature and self.wants_newton:  # The exact Hessian has a term for each two rows.
             own = variances + leverages * (1 - 3 * skews**2) / 4
-            pairs = whitened.mT.copy() @ whitened
-            pairs *= pairs
-            skewed = (columns * skews[:, None, :]) @ pairs
-            skewed *= 0.5 * skews[:, None, :]
-            curvature = (skewed + columns * own[:, None, :]) @ columns.T
+            curvature = np.empty((*thetas.shape, len(columns)))
+            size = 1 + _CACHED_ENTRIES // scores.shape[1] ** 2
+            for some in (slice(i, i + size) for i in range(0, len(thetas), size)):
+                pairs = whitened[some].mT.copy() @ whitened[some]
+                pairs *= pairs
+                skewed = columns * skews[some, None]
+                curvature[some] = 0.5 * (skewed @ pairs @ skewed.mT)
+                curvature[some] += columns * own[some, None] @ columns.T
         elif with_curvature:  # This estimate counts each row's leverage as extra trials.
             curvature = columns * (variances * (1 + leverages / self._totals))[:, None] @ columns.T
         return Points(value, gradient, _NOISE * (np.abs(value) + condition), curvature)
