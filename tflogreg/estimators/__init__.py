@@ -4,6 +4,7 @@ from tflogreg.estimators.comparison import compare_fits
 from tflogreg.estimators.cross_validation import LogisticRegressionCV
 from tflogreg.estimators.lda import LinearDiscriminantAnalysis
 from tflogreg.estimators.logistic import LogisticRegression
+from tflogreg.estimators.ordinal import OrdinalRegression
 from tflogreg.estimators.summary import Summary
 from tflogreg.estimators.svm import LinearSVM
 
@@ -12,6 +13,7 @@ __all__ = [
     "LinearSVM",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "OrdinalRegression",
     "Summary",
     "compare_fits",
 ]

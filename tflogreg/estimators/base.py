@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import keras
 
 DEFAULT_L2 = 1e-4
+_LOOSEST_TOL = 1e-4
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -35,6 +36,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     formula: str | None
     _factors: solvers.Factors | None = None
     handle_unknown: str
+    _is_ordered = False  # Whether the outcome's classes must have an order.
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. A weight of 3 equals three copies of a row.
@@ -142,6 +144,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             class_weight=getattr(self, "class_weight", None),
             multilabel=get_tags(self).classifier_tags.multi_label,
             unseen=Unseen(self.handle_unknown == "average", self._is_penalized()),
+            ordered=self._is_ordered,
         )
 
     def _describe(self, data: TrainingData) -> None:
@@ -194,7 +197,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _inputs(self, X: Any, offset: Any) -> inputs.Inputs:
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
-        if offset is not None and (len(self.classes_) != 2 or len(self.coef_) != 1):
+        has_one_score = len(self.coef_) == 1 and (len(self.classes_) == 2 or self._is_ordered)
+        if offset is not None and not has_one_score:
             raise ValueError(
                 "`offset` is added to the one score of a fit with two classes, so leave it out. "
                 f"Received: a fit with {len(self.classes_)} classes or labels"
@@ -226,9 +230,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _map_scores(
         self, function: Callable[[np.ndarray], np.ndarray], rows: inputs.Inputs
     ) -> np.ndarray:
+        return self._map_products(function, rows, self.intercept_)
+
+    def _map_products(
+        self, function: Callable[[np.ndarray], np.ndarray], rows: inputs.Inputs, bias: np.ndarray
+    ) -> np.ndarray:
         offset = None if rows.offset is None else self._event_sign * rows.offset
         names = self._names if self._features.columns else lambda: None
-        return predicting.map_scores(function, rows.x, self.coef_, self.intercept_, offset, names)
+        return predicting.map_scores(function, rows.x, self.coef_, bias, offset, names)
 
 
 class ConvergenceWarning(solvers.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -288,6 +297,23 @@ class Iterative(LinearClassifier):
             message = f"{fit.solution.message} That takes a `penalty_factor` above 0 for them."
             return fit._replace(solution=dataclasses.replace(fit.solution, message=message))
         return fit
+
+    def _why_no_summary(self, own_reason: str | None = None) -> str | None:
+        if self._penalty.l1 or self._penalty.l2:
+            return (
+                "A penalty biases the coefficients, so the usual errors and tests don't hold. Fit "
+                f"with l1=0 and l2=0. Received: l1={self.l1}, l2={self.l2}"
+            )
+        if own_reason:
+            return own_reason
+        if self.class_weight is not None:
+            return (
+                "`class_weight` makes up observations that the data doesn't have. Leave it out, "
+                "and pass true frequencies as `sample_weight`."
+            )
+        if self.tol is not None and self.tol > _LOOSEST_TOL:
+            return f"It stopped short of the optimum. Leave `tol` out. Received: tol={self.tol}"
+        return None if self.solution_.converged else self.solution_.message
 
     def _keep_fit(
         self, family: families.Family, penalty: solvers.Penalty, fit: solvers.Fit

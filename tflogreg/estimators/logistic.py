@@ -17,8 +17,6 @@ from tflogreg.inference.evidence import Evidence
 from tflogreg.tables.data import TrainingData
 from tflogreg.tables.frames import Table
 
-_LOOSEST_TOL = 1e-4
-
 
 class Logistic(Iterative, Probabilistic):
     """The choice of family that the two logistic estimators share."""
@@ -202,7 +200,7 @@ class LogisticRegression(Logistic, Effects, Profiling):
             fit = fit if penalty.on_kernel else _with_firth_advice(fit, family)
         self._keep_fit(family, penalty, reduction.whole_fit(fit))
         found = (
-            self._why_no_summary()
+            self._why_no_summary(self._why_no_likelihood())
             or found
             or statistics.gather(rows, self._event_link(), names, fit)
         )
@@ -227,24 +225,12 @@ class LogisticRegression(Logistic, Effects, Profiling):
             if conflict:
                 raise ValueError(f"firth=True needs {needed}")
 
-    def _why_no_summary(self) -> str | None:
-        if self._penalty.l1 or self._penalty.l2:
-            return (
-                "A penalty biases the coefficients, so the usual errors and tests don't hold. Fit "
-                f"with l1=0 and l2=0. Received: l1={self.l1}, l2={self.l2}"
-            )
+    def _why_no_likelihood(self) -> str | None:
         if self.family_.multilabel:
             return "It is multi-label. Fit each label on its own."
         if not self.family_.is_likelihood:
             return f'multiclass="{self.multiclass}" has no likelihood. Use "multinomial".'
-        if self.class_weight is not None:
-            return (
-                "`class_weight` makes up observations that the data doesn't have. Leave it out, "
-                "and pass true frequencies as `sample_weight`."
-            )
-        if self.tol is not None and self.tol > _LOOSEST_TOL:
-            return f"It stopped short of the optimum. Leave `tol` out. Received: tol={self.tol}"
-        return None if self.solution_.converged else self.solution_.message
+        return None
 
 
 def _with_firth_advice(fit: solvers.Fit, family: families.Family) -> solvers.Fit:

@@ -9,6 +9,7 @@ from tflogreg import solvers
 from tflogreg.estimators import factors
 from tflogreg.inference import redundancy
 from tflogreg.inference.evidence import MAX_COEFFICIENTS, Evidence, term_names
+from tflogreg.inference.ordinal import evidence as ordinal
 from tflogreg.solvers.data.rows import Position
 from tflogreg.tables.data import TrainingData
 
@@ -50,14 +51,17 @@ class Reduction:
         found = dataclasses.replace(found, indicators=tuple(indicators.tolist()))
         if self.relations is None:
             return found
-        places = np.delete(np.eye(len(self.relations)), redundancy.redundant(self.relations), 1)
+        terms = term_names(self._whole_names, self.data.intercept)
+        terms = ordinal.term_names(self._whole_names, found.classes) if found.is_ordinal else terms
+        relations = np.pad(self.relations, [(0, len(terms) - len(self.relations)), (0, 0)])
+        places = np.delete(np.eye(len(terms)), redundancy.redundant(relations), 1)
         sums = dataclasses.replace(found.information, to_user=places @ found.information.to_user)
         return dataclasses.replace(
             found,
-            terms=term_names(self._whole_names, self.data.intercept),
+            terms=terms,
             coefficients=found.coefficients @ places.T,
             information=sums,
-            relations=self.relations,
+            relations=relations,
         )
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from tflogreg.inference import bias_reduction, restrictions, significance, tracing
 from tflogreg.inference.evidence import Evidence, Sample
 from tflogreg.inference.likelihood import Likelihood
+from tflogreg.inference.ordinal.evidence import to_reported
+from tflogreg.inference.ordinal.likelihood import Likelihood as OrdinalLikelihood
 from tflogreg.solvers import climbing
 from tflogreg.solvers.data import machine
 from tflogreg.tables.data import TrainingData
@@ -26,7 +28,8 @@ def without_features(
         likelihood, theta, to_user = _likelihood(found, rows)
         by_score = to_user.reshape(num_scores, -1, len(theta))
         for mask in masks:
-            is_dropped = np.append(np.zeros(int(rows.intercept), bool), ~mask)
+            is_dropped = np.zeros(len(estimable), bool)
+            is_dropped[np.flatnonzero(~mask) + rows.intercept] = True
             weights = restrictions.combinations(is_dropped, found.relations)[:, estimable]
             constraints.append((weights @ by_score).reshape(-1, len(theta)))
         values = restrictions.maxima(likelihood, theta, constraints)
@@ -48,6 +51,8 @@ def profile_intervals(
     if traced is None or not all(profile.is_exact_at(confidence) for profile in traced):
         with machine.blas_threads(1):
             likelihood, theta, to_user = _likelihood(found, rows)
+            if found.is_ordinal:
+                to_user = to_reported(len(theta), len(found.classes)) @ to_user
             # Coefficients in float32, or from a loose `tol`, are only near the maximum.
             theta = climbing.maximize(likelihood, theta[None], np.zeros((1, 0, len(theta)))).theta[
                 0
@@ -81,11 +86,12 @@ def _likelihood(
     """That of the estimable coefficients, with the fit's parameters and their map to the former."""
     estimable = found.estimable
     if not estimable.all():
-        kept = np.flatnonzero(estimable[int(rows.intercept) :])
+        kept = np.flatnonzero(estimable[int(rows.intercept) :][: rows.x.shape[1]])
         rows = dataclasses.replace(rows, x=rows.x[:, kept], names=[rows.names[i] for i in kept])
     coefficients = found.coefficients[:, estimable]
     if found.profiles is not None:
         penalized, to_user = bias_reduction.likelihood_of(rows)
         return penalized, np.linalg.solve(to_user, coefficients[0]), to_user
-    likelihood = Likelihood(rows, found.link, coefficients)
+    kind = OrdinalLikelihood if found.is_ordinal else Likelihood
+    likelihood = kind(rows, found.link, coefficients)
     return likelihood, likelihood.theta, likelihood.to_user

@@ -11,6 +11,7 @@ from tflogreg import families, solvers
 from tflogreg.estimators.summary import by_class_index
 from tflogreg.inference import bias_reduction, effects, evidence, influence
 from tflogreg.inference.errors import Errors
+from tflogreg.inference.ordinal import effects as ordinal_effects
 from tflogreg.solvers.diagnostics import rounding
 from tflogreg.tables import variations
 from tflogreg.tables.coding import Variable
@@ -101,7 +102,7 @@ def curves(
     found: evidence.Evidence, errors: Errors, rows: Inputs, weights: np.ndarray, grid: Grid
 ) -> np.ndarray:
     """Mean probabilities and their bounds, of shape (classes, values of `by`, points, 3)."""
-    averages = effects.Averages(found, rows.x, rows.offset, weights)
+    averages = _averages(found, rows, weights)
     means = map(averages.probability, grid.matrices())
     estimates = (effects.if_estimable(found, mean, grid.features) for mean in means)
     values, std_err = effects.with_errors(found, errors.covariance, estimates)
@@ -126,7 +127,7 @@ def marginal_effects(
     coding: Any,
 ) -> pd.DataFrame:
     """The table that `LogisticRegression.marginal_effects` describes."""
-    averages = effects.Averages(found, rows.x, rows.offset, weights)
+    averages = _averages(found, rows, weights)
     estimates = (
         effects.if_estimable(found, estimate, variations.features_of(variable, coding))
         for variable in variables
@@ -138,6 +139,11 @@ def marginal_effects(
     names = [name for variable in variables for name in variable.names]
     is_binary = len(found.classes) == 2
     return pd.DataFrame(columns, names if is_binary else by_class_index(found.classes, names))
+
+
+def _averages(found: evidence.Evidence, rows: Inputs, weights: np.ndarray) -> effects.Averages:
+    kind = ordinal_effects.Averages if found.is_ordinal else effects.Averages
+    return kind(found, rows.x, rows.offset, weights)
 
 
 def _estimates(

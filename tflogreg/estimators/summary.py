@@ -14,6 +14,7 @@ from tflogreg.estimators import printing
 from tflogreg.estimators.plotting import forest
 from tflogreg.inference.errors import Errors
 from tflogreg.inference.evidence import Evidence
+from tflogreg.inference.ordinal.evidence import as_reported
 from tflogreg.inference.significance import from_profiles, odds_ratios
 
 if TYPE_CHECKING:
@@ -172,11 +173,12 @@ def summarize(
     dispersion: Any = None,
 ) -> Summary:
     """The summary that `LogisticRegression.summary` describes."""
+    evidence = as_reported(evidence) if evidence.is_ordinal else evidence
     classes, terms = evidence.classes, evidence.terms
     reference = _position(evidence, reference_class)
     errors = Errors.of(evidence, confidence, robust, weights, dispersion)
     # Against another reference, each coefficient is the difference of two of the fit's.
-    by_class = np.eye(len(classes))[:, 1:]
+    by_class = np.eye(len(evidence.coefficients) + 1)[:, 1:]
     contrast = np.delete(by_class - by_class[reference], reference, 0)
     coef = (contrast @ evidence.coefficients[:, evidence.estimable]).ravel()
     to_table = np.kron(contrast, evidence.information.to_user[evidence.estimable])
@@ -188,20 +190,18 @@ def summarize(
     if evidence.link == families.Logit():
         columns |= odds_ratios(columns)
     others = classes[:reference] + classes[reference + 1 :]
-    if len(others) == 1:
-        index = pd.Index(terms)
-        model = f"{families.name_of(evidence.link).capitalize()} of {others[0]!r}"
-    else:
-        index, model = by_class_index(others, terms), "Multinomial logit"
-    estimated = index[np.tile(evidence.estimable, len(others))]
+    index = pd.Index(terms) if len(contrast) == 1 else by_class_index(others, terms)
+    estimated = index[np.tile(evidence.estimable, len(contrast))]
     table = pd.DataFrame(np.column_stack(list(columns.values())), estimated, list(columns))
     labelled = pd.DataFrame(0.5 * (covariance + covariance.T), estimated, estimated)
     weighting = evidence.weighting(weights)
     size = evidence.size(weighting == "sampling")
     scale = size / evidence.num_observations
-    method = "" if evidence.profiles is None else ", with Firth's penalty"
+    intercepts = (
+        terms[1 - len(classes) :] if evidence.is_ordinal else terms[: evidence.has_intercept]
+    )
     return Summary(
-        title=f"{model} against {classes[reference]!r}{method}",
+        title=_title(evidence, classes[reference], others),
         table=table.reindex(index),
         covariance=labelled.reindex(index=index, columns=index),
         robust=bool(robust or weighting == "sampling" or evidence.num_clusters),
@@ -218,8 +218,17 @@ def summarize(
         penalized_statistic=evidence.penalized_statistic,
         pearson_statistic=evidence.pearson_statistic and scale * evidence.pearson_statistic,
         test_df=errors.df,
-        intercepts=tuple(terms[: evidence.has_intercept]),
+        intercepts=tuple(intercepts),
     )
+
+
+def _title(evidence: Evidence, reference: Any, others: list[Any]) -> str:
+    link = families.name_of(evidence.link)
+    if evidence.is_ordinal:
+        return f"Ordinal {link} of {len(others) + 1} classes, from {reference!r} to {others[-1]!r}"
+    model = f"{link.capitalize()} of {others[0]!r}" if len(others) == 1 else "Multinomial logit"
+    method = "" if evidence.profiles is None else ", with Firth's penalty"
+    return f"{model} against {reference!r}{method}"
 
 
 def by_class_index(classes: list[Any], names: list[str]) -> pd.MultiIndex:

@@ -167,16 +167,16 @@ class Ordinal(Family):
         if order == 0:
             return IntervalTerms(value)
 
-        times, odds = xp.multiply_no_nan, beyond / within
-        by_near, by_far = near.gradient / within, times(-far.gradient, odds)
+        odds = beyond / within
+        pull = odds * xp.where(is_tail, 0.0, slope_rise)
+        by_near, by_far = near.gradient / within, odds * xp.where(is_tail, 0.0, -far.gradient)
         by_ends = xp.where(is_high, by_near, by_far), xp.where(is_high, by_far, by_near)
-        by_location = times(slope_rise, odds) - near.gradient
         if order == 1:
-            return IntervalTerms(value, by_location, *by_ends)
-        at_near = near.curvature / within - times(by_near * slope_rise, odds)
-        at_far = -times(slope_rise / within, by_far) - times(far.curvature, odds)
+            return IntervalTerms(value, pull - near.gradient, *by_ends)
+        at_near = near.curvature / within - by_near * pull
+        at_far = xp.where(is_tail, 0.0, far.gradient * pull / within - far.curvature * odds)
         springs = xp.where(is_high, at_near, at_far), xp.where(is_high, at_far, at_near)
-        return IntervalTerms(value, by_location, *by_ends, *springs, -times(by_near, by_far))
+        return IntervalTerms(value, pull - near.gradient, *by_ends, *springs, -by_near * by_far)
 
 
 def _rises(near: Terms, far: Terms, start: Array, reach: Array, counts: Array) -> Sequence[Array]:

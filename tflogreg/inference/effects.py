@@ -102,7 +102,7 @@ class Averages:
         self._link, self._x, self._shares = evidence.link, x, weights / weights.sum()
         self._num_reported = 1 if len(evidence.classes) == 2 else len(evidence.classes)
         has_intercept = evidence.has_intercept
-        self._kernel = evidence.coefficients[:, int(has_intercept) :].T
+        self._kernel = evidence.coefficients[:, int(has_intercept) :][:, : x.shape[1]].T
         self._base = evidence.coefficients[:, 0] * has_intercept
         if offset is not None:
             self._base = self._base + offset[:, None]

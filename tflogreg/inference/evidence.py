@@ -69,6 +69,7 @@ class Evidence:
         pearson_statistic: The sum of the squared Pearson residuals, for rows with trials.
         indicators: The positions of the features that hold only 0 and 1, or that code levels.
         has_intercept: Whether the first of `terms` is the intercept.
+        is_ordinal: Whether there is one row of coefficients, which `inference.ordinal` describes.
     """
 
     link: families.Link
@@ -92,6 +93,7 @@ class Evidence:
     pearson_statistic: float | None = None
     indicators: tuple[int, ...] = ()
     has_intercept: bool = True
+    is_ordinal: bool = False
 
     @property
     def estimable(self) -> np.ndarray:
@@ -195,10 +197,10 @@ def gather(data: Sample, link: families.Link, coefficients: np.ndarray) -> Evide
     which is 0 if the model has none.
     """
     names, num_classes, width = data.names, len(data.classes), len(data.names) + data.intercept
-    if (count := (num_classes - 1) * width) > MAX_COEFFICIENTS:
-        return f"It has {count} coefficients, and the limit is {MAX_COEFFICIENTS}. Use fewer."
+    if reason := why_none(data, (num_classes - 1) * width):
+        return reason
     family = families.TwoClass(link) if num_classes == 2 else families.Softmax(num_classes, 0)
-    scores = _scores(data.x, coefficients)
+    scores = scores_of(data.x, coefficients)
     if data.offset is not None:
         scores += data.offset[:, None]
     weights, trials = data.weights, np.ones(1) if data.trials is None else data.trials
@@ -206,9 +208,6 @@ def gather(data: Sample, link: families.Link, coefficients: np.ndarray) -> Evide
     value, gradient, hessians = family.terms(labels, scores)
     curvature = hessians.matrices()[:, *np.tril_indices(num_classes - 1)]
     terms = families.Terms(trials * value, trials[:, None] * gradient, trials[:, None] * curvature)
-    clusters = None if data.cluster is None else int(np.count_nonzero(np.bincount(data.cluster)))
-    if clusters == 1:
-        return "Errors by `cluster` need at least two clusters, and every row is in the same one."
     sums = information.measure(data.x, data.intercept, terms, weights, data.cluster)
     if sums.collinear:
         return collinearity_message(names, sums.collinear)
@@ -219,26 +218,43 @@ def gather(data: Sample, link: families.Link, coefficients: np.ndarray) -> Evide
         pearson = float(weights * trials @ Residuals(link, labels, scores[:, 0]).pearson ** 2)
     return Evidence(
         link=link,
-        classes=data.classes,
         terms=term_names(names, data.intercept),
         coefficients=coefficients[:, 0 if data.intercept else 1 :],
         information=sums,
-        num_observations=float(weights.sum()),
         log_likelihood=constant - float(weights @ terms.value),
         null_log_likelihood=constant + null,
         degrees_of_freedom=(num_classes - 1) * (width - sums.spans_constant),
         saturated_log_likelihood=constant + saturated,
-        num_rows=len(weights),
-        has_whole_weights=bool((weights == weights.round()).all()),
         num_trials=None if data.trials is None else float(weights @ trials),
-        num_clusters=clusters,
-        num_missing=data.num_missing,
         pearson_statistic=pearson,
-        has_intercept=data.intercept,
+        **description(data),
     )
 
 
-def _scores(x: Any, coefficients: np.ndarray) -> np.ndarray:
+def why_none(data: Sample, count: int) -> str | None:
+    """The reason, if any, why a fit of these rows with `count` coefficients has no `Evidence`."""
+    if count > MAX_COEFFICIENTS:
+        return f"It has {count} coefficients, and the limit is {MAX_COEFFICIENTS}. Use fewer."
+    if data.cluster is not None and (data.cluster == data.cluster[0]).all():
+        return "Errors by `cluster` need at least two clusters, and every row is in the same one."
+    return None
+
+
+def description(data: Sample) -> dict[str, Any]:
+    """The fields of `Evidence` that describe the rows, whatever the model."""
+    weights, cluster = data.weights, data.cluster
+    return {
+        "classes": data.classes,
+        "num_observations": float(weights.sum()),
+        "num_rows": len(weights),
+        "has_whole_weights": bool((weights == weights.round()).all()),
+        "num_clusters": None if cluster is None else int(np.count_nonzero(np.bincount(cluster))),
+        "num_missing": data.num_missing,
+        "has_intercept": data.intercept,
+    }
+
+
+def scores_of(x: Any, coefficients: np.ndarray) -> np.ndarray:
     """The scores in float64. Features of another dtype are converted a block at a time."""
     size = x.shape[0] if x.dtype == np.float64 else _BLOCK_ROWS
     blocks = [

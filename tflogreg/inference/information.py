@@ -138,7 +138,7 @@ def measure(
         sampled[0] if sampled else None,
         None
         if cluster is None
-        else _cluster_products(matrix, weights[:, None] * gradients, cluster),
+        else cluster_products(matrix, weights[:, None] * gradients, cluster),
         intercept or (not collinear and _spans_constant(matrix, hessian, curvatures[:, 0])),
     )
 
@@ -171,10 +171,16 @@ def grams(matrix: Centered, factors: list[np.ndarray], num_scores: int) -> list[
     return joined
 
 
-def _cluster_products(matrix: Centered, gradients: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-    """`Σ gcgcᵀ`, where `gc` is the gradient by the coefficients, summed over a cluster's rows."""
+def cluster_products(
+    matrix: Centered, gradients: np.ndarray, cluster: np.ndarray, *more: np.ndarray
+) -> np.ndarray:
+    """`Σ gcgcᵀ`, where `gc` is the gradient by the coefficients, summed over a cluster's rows.
+
+    `more` holds those sums for any further coefficients.
+    """
     x, places = matrix.whole(), (cluster, np.arange(len(cluster)))
     sums = [sparse.csr_array((column, places)) @ x for column in gradients.T]
+    sums += map(sparse.csr_array, more) if matrix.is_sparse else more
     joined = sparse.hstack(sums, "csr") if matrix.is_sparse else np.hstack(sums)
     return _dense(joined.T @ joined)
 

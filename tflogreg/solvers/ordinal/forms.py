@@ -4,7 +4,7 @@ A gap moves the upper end of its own class. It moves both ends of every later cl
 rows is the same as a fall in their location. So sums by class give every derivative by a gap.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,9 +12,11 @@ from scipy import sparse
 from tflogreg.families.ordinal import IntervalTerms
 from tflogreg.solvers.data.blocks import Block
 
+_SMALL = 2**14  # Up to this many rows times classes, SciPy's overhead outweighs sparsity.
+
 
 def to_gaps(by_location: np.ndarray, by_upper: np.ndarray) -> np.ndarray:
-    """The derivatives by the gaps, from each class's sums of those by its location and upper end."""
+    """The derivatives by the gaps, from each class's sums of those by location and upper end."""
     return by_upper[1:-1] - by_location[:1:-1].cumsum(0)[::-1]
 
 
@@ -38,6 +40,10 @@ class Forms(NamedTuple):
         """Each row's matrix times its factor."""
         return Forms(self.labels, self.num_classes, *(factors * entry for entry in self[2:]))
 
+    def of_rows(self, rows: slice) -> Forms:
+        """The matrices of some of the rows."""
+        return Forms(self.labels[rows], self.num_classes, *(entry[rows] for entry in self[2:]))
+
     def by_gap(self) -> tuple[np.ndarray, np.ndarray]:
         """The summed matrix's entries for each gap with the intercept, and with itself."""
         location, crossed, upper = (np.bincount(self.labels, v, self.num_classes) for v in self[2:])
@@ -45,7 +51,7 @@ class Forms(NamedTuple):
 
     def add_gram(self, gram: np.ndarray, block: Block, features: np.ndarray | None = None) -> None:
         """Adds the sum to the lower triangle of a matrix over the weights, gaps and intercept."""
-        count, rows = self.num_classes, len(self.labels)
+        count = self.num_classes
         size = len(gram) - count + 1
         plain, gaps = np.zeros((size + 1, size + 1), order="F"), slice(size, -1)
         block.add_gram(plain, self.location, features)
@@ -53,14 +59,22 @@ class Forms(NamedTuple):
         gram[-1, :size] += plain[-1, :-1]
         gram[-1, -1] += plain[-1, -1]
 
-        values, places = np.empty((rows, 2)), np.empty((rows, 2), np.int32)
-        values[:, 0], values[:, 1] = self.location, self.crossed
-        places[:, 0], places[:, 1] = self.labels, self.labels + count
-        starts = np.arange(0, 2 * rows + 1, 2, np.int32)
-        by_class = sparse.csc_array((values.ravel(), places.ravel(), starts), (2 * count, rows))
-        sums = by_class @ (block.features if features is None else block.features[:, features])
+        x = block.features if features is None else block.features[:, features]
+        sums = self._by_class() @ x
         sums = sums.toarray() if sparse.issparse(sums) else sums
         crossed, diagonal = self.by_gap()
         gram[gaps, :size] += to_gaps(sums[:count], sums[count:])
         gram[-1, gaps] += crossed
         gram[gaps, gaps] += np.diag(diagonal) - np.tri(count - 2, k=-1) * crossed[:, None]
+
+    def _by_class(self) -> Any:
+        """The matrix that sums rows by class, once times `location` and once times `crossed`."""
+        count, rows = self.num_classes, np.arange(len(self.labels))
+        if count * len(rows) <= _SMALL:
+            matrix = np.zeros((2, count, len(rows)))
+            matrix[0, self.labels, rows], matrix[1, self.labels, rows] = self.location, self.crossed
+            return matrix.reshape(2 * count, -1)
+        values = np.column_stack([self.location, self.crossed]).ravel()
+        places = np.column_stack([self.labels, self.labels + count]).ravel()
+        starts = np.arange(0, len(values) + 1, 2)
+        return sparse.csc_array((values, places, starts), (2 * count, len(rows)))
