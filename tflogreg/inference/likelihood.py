@@ -1,5 +1,7 @@
 """The log-likelihood of a fit's rows near its maximum, for the refits of tests and profiles."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 from scipy import linalg, sparse
 
@@ -14,47 +16,40 @@ _MAX_BATCH = 64
 _NOISE = 1e-13  # The relative rounding error of a sum over the rows.
 
 
-class Likelihood:
-    """A `climbing.Likelihood` for two classes under any link, or for a multinomial logit.
-
-    Its parameters are scaled so that the information at `coefficients` is the identity matrix.
+class Whitened(ABC):
+    """A concave `climbing.Likelihood`, whose information at the fit is the identity matrix.
 
     Attributes:
         to_user: The matrix that takes the parameters to each score's coefficients in turn.
-        theta: The parameters of `coefficients`.
+        theta: The parameters of the fit's coefficients.
     """
 
     is_concave = is_whitened = True
     wants_newton = False
+    to_user: np.ndarray
+    start: np.ndarray
 
-    def __init__(self, rows: Sample, link: families.Link, coefficients: np.ndarray) -> None:
-        self._rows, self._link, self._num_scores = rows, link, len(coefficients)
-        totals = rows.weights if rows.trials is None else rows.weights * rows.trials
-        self._successes = rows.weights * rows.labels
-        self._failures = totals - self._successes
-        self._matrix = information.Centered(rows.x, rows.intercept, totals)
-        self._x = self._matrix.whole()
-        centered = np.linalg.solve(self._matrix.to_user, coefficients.T).T.ravel()
+    def _whiten(self, centered: np.ndarray) -> np.ndarray:
+        """Scales the parameters for the fit's centred coefficients, and returns the map to them."""
         factor = np.linalg.cholesky(self._hessian(centered))
         self._to_centered = linalg.lapack.dtrtri(factor, lower=True)[0].T
-        by_score = self._to_centered.reshape(*coefficients.shape, -1)
-        self.to_user = (self._matrix.to_user @ by_score).reshape(len(factor), -1)
-        self.theta, self.start = centered @ factor, np.zeros(len(factor))
+        self.theta = centered @ factor
         self.batch_size = min(1 + _BATCH_ENTRIES // factor.size, _MAX_BATCH)
+        return factor
+
+    @abstractmethod
+    def _sums(self, centered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value and the gradient at each row of centred coefficients."""
+
+    @abstractmethod
+    def _hessian(self, centered: np.ndarray) -> np.ndarray:
+        """The information at these centred coefficients."""
 
     def at(self, thetas: np.ndarray, with_curvature: bool = False) -> Points:
-        """The value leaves out the binomial coefficients."""
+        """Its value and derivatives at each row of `thetas`."""
         centered = thetas @ self._to_centered.T
-        kernels = centered.reshape(-1, self._x.shape[1])
-        value, gradient = np.zeros(len(thetas)), np.zeros_like(kernels)
-        size = _BLOCK_ENTRIES * (16 if sparse.issparse(self._x) else 1) // len(kernels) + 64
-        for first in range(0, self._x.shape[0], size):
-            own = slice(first, first + size)
-            x = self._x[own]
-            losses, slopes = self._losses(own, kernels @ x.T)
-            value -= losses
-            gradient -= slopes @ x
-        gradient = gradient.reshape(thetas.shape) @ self._to_centered
+        value, gradient = self._sums(centered)
+        gradient = gradient @ self._to_centered
         value[~np.isfinite(value + gradient.sum(1))] = -np.inf
         curvature = None
         if with_curvature:
@@ -65,6 +60,36 @@ class Likelihood:
     def safe_lengths(self, thetas: np.ndarray, steps: np.ndarray) -> float:
         """The likelihood is concave, so cutting a step that is too long always works."""
         return 1.0
+
+
+class Likelihood(Whitened):
+    """That of two classes under any link, or of a multinomial logit."""
+
+    def __init__(self, rows: Sample, link: families.Link, coefficients: np.ndarray) -> None:
+        self._rows, self._link, self._num_scores = rows, link, len(coefficients)
+        totals = rows.weights if rows.trials is None else rows.weights * rows.trials
+        self._successes = rows.weights * rows.labels
+        self._failures = totals - self._successes
+        self._matrix = information.Centered(rows.x, rows.intercept, totals)
+        self._x = self._matrix.whole()
+        centered = np.linalg.solve(self._matrix.to_user, coefficients.T).T.ravel()
+        factor = self._whiten(centered)
+        by_score = self._to_centered.reshape(*coefficients.shape, -1)
+        self.to_user = (self._matrix.to_user @ by_score).reshape(len(factor), -1)
+        self.start = np.zeros(len(factor))
+
+    def _sums(self, centered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value leaves out the binomial coefficients."""
+        kernels = centered.reshape(-1, self._x.shape[1])
+        value, gradient = np.zeros(len(centered)), np.zeros_like(kernels)
+        size = _BLOCK_ENTRIES * (16 if sparse.issparse(self._x) else 1) // len(kernels) + 64
+        for first in range(0, self._x.shape[0], size):
+            own = slice(first, first + size)
+            x = self._x[own]
+            losses, slopes = self._losses(own, kernels @ x.T)
+            value -= losses
+            gradient -= slopes @ x
+        return value, gradient.reshape(centered.shape)
 
     def _losses(self, own: slice, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's summed loss over some rows, and its slopes by the scores, in their shape."""

@@ -1,30 +1,20 @@
 """The log-likelihood of an ordinal fit's rows, for the refits of tests and profiles."""
 
 import numpy as np
-from scipy import linalg
 
 from tflogreg import families
 from tflogreg.families.ordinal import IntervalTerms
 from tflogreg.inference import information
 from tflogreg.inference.evidence import Sample
+from tflogreg.inference.likelihood import Whitened
 from tflogreg.inference.ordinal import evidence
-from tflogreg.solvers.climbing import Points
 from tflogreg.solvers.ordinal.forms import Forms, to_gaps
 
 _BLOCK_ROWS = 2**13  # What is computed from so many rows stays in the cache.
-_NOISE = 1e-13  # The relative rounding error of a sum over the rows.
 
 
-class Likelihood:
-    """A `climbing.Likelihood`, whose information at `coefficients` is the identity matrix.
-
-    Attributes:
-        to_user: The matrix that takes the parameters to the coefficients.
-        theta: The parameters of `coefficients`.
-    """
-
-    is_concave = is_whitened = True
-    wants_newton, batch_size = False, 16
+class Likelihood(Whitened):
+    """It is -inf where the thresholds are out of order."""
 
     def __init__(self, rows: Sample, link: families.Link, coefficients: np.ndarray) -> None:
         count = len(rows.classes)
@@ -32,18 +22,15 @@ class Likelihood:
         self._matrix = information.Centered(rows.x, True, rows.weights)
         self._x, self._width = self._matrix.whole(), self._matrix.width
         to_user = evidence.with_gaps(self._matrix.to_user, count)
-        centered = np.linalg.solve(to_user, coefficients[0])
-        factor = np.linalg.cholesky(self._hessian(centered))
-        self._to_centered = linalg.lapack.dtrtri(factor, lower=True)[0].T
-        self.to_user, self.theta = to_user @ self._to_centered, centered @ factor
+        factor = self._whiten(np.linalg.solve(to_user, coefficients[0]))
+        self.to_user = to_user @ self._to_centered
         thresholds = self._family.thresholds_for(np.bincount(rows.labels, rows.weights))
         first = thresholds[0] + (0.0 if rows.offset is None else rows.offset.mean())
         self.start = np.r_[-first, np.zeros(self._width - 1), np.diff(thresholds)] @ factor
 
-    def at(self, thetas: np.ndarray, with_curvature: bool = False) -> Points:
-        """The value is -inf where the thresholds are out of order."""
-        centered, count = thetas @ self._to_centered.T, self._family.num_classes
-        value, gradient = np.zeros(len(thetas)), np.zeros_like(thetas)
+    def _sums(self, centered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        count = self._family.num_classes
+        value, gradient = np.zeros(len(centered)), np.zeros_like(centered)
         for first in range(0, self._x.shape[0], _BLOCK_ROWS):
             own = slice(first, first + _BLOCK_ROWS)
             x, labels, weights = self._x[own], self._rows.labels[own], self._rows.weights[own]
@@ -53,17 +40,7 @@ class Likelihood:
                 by_gap = to_gaps(*(np.bincount(labels, v, count) for v in (pulls, pushes)))
                 value[i] -= weights @ terms.value
                 gradient[i] -= np.append(pulls @ x, by_gap)
-        gradient = gradient @ self._to_centered
-        value[~np.isfinite(value + gradient.sum(1))] = -np.inf
-        curvature = None
-        if with_curvature:
-            hessians = np.array([self._hessian(point) for point in centered])
-            curvature = self._to_centered.T @ hessians @ self._to_centered
-        return Points(value, gradient, _NOISE * np.abs(value), curvature)
-
-    def safe_lengths(self, thetas: np.ndarray, steps: np.ndarray) -> float:
-        """A step that closes a gap is cut like any other that is too long."""
-        return 1.0
+        return value, gradient
 
     def _terms(self, own: slice, x: np.ndarray, centered: np.ndarray, order: int) -> IntervalTerms:
         locations, gaps = x @ centered[: self._width], centered[self._width :]
