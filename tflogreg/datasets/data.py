@@ -35,6 +35,9 @@ class Data:
         test_files: the file of each test row, if the rows come from a folder.
         train_groups: if some training images are identical, a number for each training row that
             it shares with its copies. `stratified_split` takes it as `groups`.
+        train_files: the file of each training row, if the rows come from a folder.
+        source_rows: if the source had no test part, the position in it of each training row and
+            then of each test row.
     """
 
     name: str
@@ -47,6 +50,8 @@ class Data:
     image_format: ImageFormat | None = None
     test_files: tuple[str, ...] = ()
     train_groups: np.ndarray | None = None
+    train_files: tuple[str, ...] = ()
+    source_rows: np.ndarray | None = None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -140,6 +145,7 @@ def from_arrays(
         groups = duplicates.find_groups(x) if are_images else None
         train, test, note = _split(y, groups)
         data = _numbered(name, x[train], y[train], x[test], y[test], class_names, [*notes, note])
+        data = replace(data, source_rows=np.concatenate([train, test]))
         if groups is None:
             return data
         return _with_duplicates(data, groups[train], duplicates.describe(groups, y, len(y), x))
@@ -178,15 +184,23 @@ def from_images(
     found = duplicates.describe(groups, labels, len(y_train), sources)
     train: Any = slice(len(y_train))
     test: Any = slice(len(y_train), None)
+    source_rows = None
     if y_test is None:
         train, test, note = _split(y_train, groups)
+        source_rows = np.concatenate([train, test])
         y_train, y_test, notes = y_train[train], y_train[test], [*notes, note]
     data = _numbered(name, _take(x, train), y_train, _take(x, test), y_test, class_names, notes)
-    test_sources = (sources[row] for row in np.arange(len(sources))[test])
+
+    def files(part: Any) -> tuple[str, ...]:
+        chosen = (sources[row] for row in np.arange(len(sources))[part])
+        return tuple(source for source in chosen if isinstance(source, str))
+
     return replace(
         _with_duplicates(data, groups[train], found),
         image_format=image_format,
-        test_files=tuple(source for source in test_sources if isinstance(source, str)),
+        test_files=files(test),
+        train_files=files(train),
+        source_rows=source_rows,
     )
 
 

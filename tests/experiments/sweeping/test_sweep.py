@@ -80,7 +80,7 @@ def test_the_folder_holds_what_the_table_says(saved):
     predicted = models.predict_classes(keras.models.load_model(out / "best.keras"), DIGITS.x_test)
     assert np.mean(predicted == DIGITS.y_test) == pytest.approx(table.test_accuracy[0])
     settings = json.loads((out / "settings.json").read_text())
-    assert settings["format_version"] == 2
+    assert settings["format_version"] == 3
     assert settings["versions"]["keras"] == keras.__version__
     assert settings["files"] == sorted(path.name for path in out.iterdir())
     assert len(Grid(**settings["grid"])) == 24

@@ -13,7 +13,7 @@ import tflogreg
 from tflogreg.datasets import Data
 from tflogreg.datasets.splits import VALIDATION_FRACTION
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SETTINGS, RESULTS, PATHS = "settings.json", "results.csv", "paths.csv"
 BEST_MODEL, REPORT, LOGS = "best.keras", "report.html", "tensorboard"
 _PACKAGES = (
