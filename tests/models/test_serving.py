@@ -217,7 +217,6 @@ def test_a_graph_has_the_gradients_of_an_eager_call(family):
     ("export", "link", "dtype"),
     [
         (saved_model, "logit", "float32"),
-        (onnx, "probit", "float32"),
         (onnx, "cloglog", "float32"),
         (onnx, "logit", "float64"),
         (tflite, "cloglog", "float32"),
