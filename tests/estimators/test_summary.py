@@ -104,7 +104,8 @@ def test_names_stay_text():
 
 def test_the_training_data_is_not_kept():
     x, y = BINARY["fair"]
-    assert len(pickle.dumps(LogisticRegression(l2=0).fit(x, y))) < len(y)
+    few, all_ = (len(pickle.dumps(LogisticRegression(l2=0).fit(x[::n], y[::n]))) for n in (10, 1))
+    assert all_ == pytest.approx(few, abs=16)  # Only counts and messages may have more digits.
 
 
 @pytest.mark.parametrize(

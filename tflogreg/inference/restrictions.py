@@ -42,13 +42,13 @@ def maxima(
     values = np.full(len(normals), np.nan)
     # A concave likelihood needs a second start only where the first is beyond what it can compute.
     for scales in ([1.0], [0.0]) if likelihood.is_concave else [_SCALES]:
-        own: np.ndarray = np.flatnonzero(np.isnan(values)).repeat(len(scales))
-        if not len(own):
+        todo = np.flatnonzero(np.isnan(values)).repeat(len(scales))
+        if not len(todo):
             break
-        starts = likelihood.start + np.resize(scales, len(own))[:, None] * (
+        starts = likelihood.start + np.resize(scales, len(todo))[:, None] * (
             theta - likelihood.start
         )
-        starts -= np.vecmat(np.matvec(normals[own], starts), normals[own])
-        found = climbing.maximize(likelihood, starts, normals[own], _TOLERANCE)
-        np.fmax.at(values, own, np.where(found.converged, found.value, np.nan))
+        starts -= np.vecmat(np.matvec(normals[todo], starts), normals[todo])
+        found = climbing.maximize(likelihood, starts, normals[todo], _TOLERANCE)
+        np.fmax.at(values, todo, np.where(found.converged, found.value, np.nan))
     return values
