@@ -91,6 +91,14 @@ def test_many_classes_can_be_declared_or_numbered():
     assert len(LinearDiscriminantAnalysis().fit(table, "y").classes_) == 25
 
 
+@pytest.mark.parametrize("holder", [list, np.array, pd.Series])
+def test_spellings_of_the_outcome_are_judged_however_it_is_held(holder):
+    with pytest.raises(ValueError, match="'Yes' and 'yes'"):
+        LogisticRegression().fit(TABLE[["x"]], holder(["Yes", "yes", "no", "no"] * (len(X) // 4)))
+    letters = holder(np.resize(list("abcdefABCDEF"), len(X)).tolist())
+    assert len(LogisticRegression().fit(TABLE[["x"]], letters).classes_) == 12
+
+
 def test_score_refuses_another_spelling_of_a_class():
     words = TABLE.assign(y=np.where(TABLE.y, "yes", "no"))
     with pytest.raises(ValueError, match="'yes' and 'Yes'"):

@@ -97,11 +97,17 @@ def read_ordered(y: Column, weights: np.ndarray, class_weight: Any) -> EncodedOu
     return found._replace(order=list(range(len(found.classes))))
 
 
-def check_classes(y: Column, classes: np.ndarray, is_formula: bool) -> None:
-    """Raises for a table's column whose classes are typing errors, or are a measurement."""
-    if y.kind in ("text", "other"):
-        check_twins(y.name, [label for label in classes.tolist() if isinstance(label, str)])
-    elif y.kind == "number" and y.values.ndim == 1 and len(classes) > _FEW_CLASSES:
+def check_spellings(y: Column, classes: np.ndarray) -> None:
+    """Raises for classes that are one word typed in several ways, unless a category lists them."""
+    if y.kind != "category" and classes.dtype.kind in "OUT":
+        words = [label for label in classes.tolist() if isinstance(label, str)]
+        # Among many classes, single letters are an alphabet, in which the case counts.
+        check_twins(y.name, words, 2 if len(classes) > _FEW_CLASSES else 1)
+
+
+def check_not_measured(y: Column, classes: np.ndarray, is_formula: bool) -> None:
+    """Raises for a table's column of numbers that are a measurement, and no classes."""
+    if y.kind == "number" and y.values.ndim == 1 and len(classes) > _FEW_CLASSES:
         is_numbered = classes[0] in (0, 1) and classes[-1] < 2 * len(classes)
         is_many = len(classes) > _MANY_CLASSES
         if (is_many or not is_numbered) if is_formula else (is_many and not is_numbered):

@@ -68,10 +68,11 @@ def read(
         per_row = {name: column.take(rows) for name, column in per_row.items()}
     names = None if features.columns is None else [str(name) for name in features.columns]
     checked, y = _checked(per_row, class_weight, multilabel, ordered), per_row["y"]
-    # An array or a category says what its classes are, but a table's column may not hold classes.
+    outcomes.check_spellings(y, checked["classes"])
+    # An array of numbers says what its classes are, but a table's column may not hold classes.
     given = arguments.get("y")
     if given is None or isinstance(given, str) or is_series(given) or formula is not None:
-        outcomes.check_classes(y, checked["classes"], formula is not None)
+        outcomes.check_not_measured(y, checked["classes"], formula is not None)
     return TrainingData(
         x=x,
         features=features,
