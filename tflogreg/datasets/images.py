@@ -5,21 +5,22 @@ import io
 import math
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Concatenate, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from tflogreg.datasets import bit_depth, small_jpeg
+from tflogreg.datasets import bit_depth, large_jpeg, png_metadata, small_jpeg
 
 # A file with one of these endings is meant as an image, so it is either read or reported.
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".avif", ".heic", ".heif"),
 )
+SKIP_HINT = "--skip-unreadable (`skip_unreadable=True` in Python)"
 # Pillow's other decoders are never tried. Some are rarely audited, and one runs Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -78,6 +79,25 @@ class ImageInfo(NamedTuple):
     pixels: np.ndarray | None = None
 
 
+def _despite_metadata[**P, Result](
+    read: Callable[Concatenate[ImageSource, P], Result],
+) -> Callable[Concatenate[ImageSource, P], Result]:
+    """Makes `read` try an unreadable PNG file again without its metadata."""
+
+    @functools.wraps(read)
+    def attempt(source: ImageSource, /, *args: P.args, **kwargs: P.kwargs) -> Result:
+        try:
+            return read(source, *args, **kwargs)
+        except UnreadableImage:
+            with suppress(OSError):
+                if not isinstance(source, np.ndarray) and (plain := png_metadata.stripped(source)):
+                    return read(plain, *args, **kwargs)
+            raise
+
+    return attempt
+
+
+@_despite_metadata
 def inspect(source: ImageSource, channels: int, decode_up_to: int) -> ImageInfo:
     """Read an image's header, and its pixels too if it has at most `decode_up_to` of them."""
     if decode_up_to and channels == 3 and isinstance(source, str):
@@ -90,16 +110,17 @@ def inspect(source: ImageSource, channels: int, decode_up_to: int) -> ImageInfo:
         # To look for EXIF data after a PNG's header, Pillow would decode the whole file.
         is_plain_png = image.format == "PNG" and "exif" not in image.info and not is_small
         if is_deep:
-            values = bit_depth.values(image, lambda: _opened(source))[0]
+            values, alpha = bit_depth.values(image, lambda: _opened(source))
         orientation = 1 if is_plain_png else _orientation(image)
         size = image.size if orientation in _SIDEWAYS else image.size[::-1]
         if is_deep:
-            return ImageInfo(size, bit_depth.extremes(values))
+            return ImageInfo(size, bit_depth.extremes(values, alpha))
         if not is_small:
             return ImageInfo(size)
         return ImageInfo(size, None, _upright(_converted(image, channels), orientation))
 
 
+@_despite_metadata
 def decode(source: ImageSource, image_format: ImageFormat) -> np.ndarray:
     """The image as an upright uint8 array of `image_format.shape`, on a white background."""
     with _opened(source) as image:
@@ -154,7 +175,7 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
         yield Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
         return
     try:
-        with Image.open(
+        with large_jpeg.open_reduced(source) or Image.open(
             io.BytesIO(source) if isinstance(source, bytes) else source, "r", _formats()
         ) as image:
             yield image
