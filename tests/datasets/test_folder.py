@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 import types
 import unicodedata
 
@@ -148,3 +150,33 @@ def test_images_that_cannot_fit_are_refused(root, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=1000))
     with pytest.raises(MemoryError, match=r"20 images of 6×4.*--image-size"):
         datasets.load(root, image_size=(4, 6))
+
+
+def test_unreadable_images_can_be_skipped(root):
+    expected = datasets.load(root)
+    save(cut := root / "train" / "cat" / "cut.jpg", size=(100, 80))
+    cut.write_bytes(cut.read_bytes()[:-200])
+    (root / "test" / "dog" / "loop.png").symlink_to("loop.png")
+    (root / "train" / "emu").mkdir()
+    (root / "train" / "emu" / "empty.png").touch()
+    data = datasets.load(root, skip_unreadable=True)
+    assert data.class_names == expected.class_names
+    np.testing.assert_array_equal(data.x_train, expected.x_train)
+    np.testing.assert_array_equal(data.y_test, expected.y_test)
+    assert all(name in data.notes[0] for name in ("cut.jpg", "loop.png", "empty.png"))
+
+
+@pytest.mark.parametrize("name", ["#recycle", "#snapshot", "@Recycle", "$RECYCLE.BIN"])
+def test_a_systems_folder_is_no_class(root, name):
+    save(root / "train" / name / "deleted.png")
+    save(root / "train" / "cat" / name / "deleted.png")
+    (root / "train" / "loop").symlink_to("loop")
+    data = datasets.load(root)
+    assert (data.class_names, len(data.y_train)) == (("cat", "dog"), 10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such names.")
+def test_names_that_are_not_utf8_stay_two_classes(root):
+    for old, new in [("cat", b"caf\xe9"), ("dog", b"caf\xe8")]:
+        (root / "train" / old).rename(root / "train" / os.fsdecode(new))
+    assert datasets.load(root / "train").class_names == (r"caf\xe8", r"caf\xe9")

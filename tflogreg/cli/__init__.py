@@ -5,6 +5,7 @@ TensorFlow takes seconds to import, so a command checks all that it can before t
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (compare, sweep, predict):
         command.add_command(commands)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may have no code for a class's name.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = parser.parse_args(argv)
     try:
         with interrupts.exiting_at_once():

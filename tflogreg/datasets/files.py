@@ -6,7 +6,13 @@ from pathlib import Path
 
 from tflogreg.datasets.images import SUFFIXES
 
-_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir"}
+_SYSTEM_NAMES = {
+    *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+    *("__macosx", "icon\r", "network trash folder", "temporary items", "lost+found", "__pycache__"),
+    # Network drives keep thumbnails, deleted files and snapshots in these.
+    *("@eadir", "@tmp", "@sharebin", "#recycle", "#snapshot", "~snapshot"),
+    *("@recycle", "@recently-snapshot", "@__thumb"),
+}
 
 
 def visible(folder: str | Path) -> list[os.DirEntry[str]]:
@@ -15,23 +21,41 @@ def visible(folder: str | Path) -> list[os.DirEntry[str]]:
     return [e for e in entries if e.name[0] != "." and e.name.lower() not in _SYSTEM_NAMES]
 
 
+def as_text(name: str) -> str:
+    """A file's name as valid Unicode. Bytes that aren't UTF-8 are escaped, and so stay distinct."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
 def is_image(entry: os.DirEntry[str]) -> bool:
     """Whether an entry is meant as an image. A broken link counts, so that it gets reported."""
     is_named_so = entry.name.lower().endswith(SUFFIXES)
-    return is_named_so and (entry.is_file() or not os.path.exists(entry.path))
+    return is_named_so and (os.path.isfile(entry) or not os.path.exists(entry))
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry)  # The entry's own method raises for a link to itself.
 
 
 def images_under(
     folder: str | Path, skipped: list[str], ancestors: tuple[str, ...] = ()
 ) -> Iterator[str]:
-    """The image files in a folder and its subfolders. Other files are appended to `skipped`."""
+    """The image files in a folder and its subfolders. Other files are appended to `skipped`.
+
+    A folder that can't be listed, or a broken link that may have led to one, is given as an image,
+    so that it is reported with the unreadable files.
+    """
     real = os.path.realpath(folder)
     if real in ancestors:  # A link back to a folder that is being listed.
         return
-    for entry in visible(folder):
-        if is_image(entry):
+    try:
+        entries = visible(folder)
+    except OSError:
+        yield os.fspath(folder)
+        return
+    for entry in entries:
+        if is_image(entry) or not ("." in entry.name or os.path.exists(entry)):
             yield entry.path
-        elif entry.is_dir():
+        elif is_folder(entry):
             yield from images_under(entry.path, skipped, (*ancestors, real))
         else:
             skipped.append(entry.path)

@@ -4,13 +4,11 @@ import itertools
 import os
 import re
 import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 
-import numpy as np
-
 from tflogreg.datasets import files, images
-from tflogreg.datasets.data import Data, from_images
-from tflogreg.datasets.sizing import Sizing
+from tflogreg.datasets.listing import Classes, Listing
 
 _SPLIT_NAMES = {
     "train": {"train", "training", "trainset"},
@@ -19,15 +17,16 @@ _SPLIT_NAMES = {
 }
 _LAYOUT = "one folder of images for each class, either directly or inside train/"
 
-type Classes = dict[str, list[str]]  # The image files of each class.
 
+def list_folder(root: Path, known: Collection[str] = ()) -> Listing:
+    """The images of a folder, whose classes are the names of their folders.
 
-def open_folder(root: Path, sizing: Sizing) -> Data:
-    """The images of a folder. The classes are the names of their folders, sorted."""
+    With the `known` classes of a trained model, one class or one split is enough.
+    """
     root = root.resolve()
     skipped: list[str] = []
     notes: list[str] = []
-    top = _unwrapped(root, skipped)
+    top = _unwrapped(root, skipped, known)
     if splits := _find_splits(top):
         train, test = _list_splits(top, splits, skipped, notes)
     else:
@@ -35,40 +34,39 @@ def open_folder(root: Path, sizing: Sizing) -> Data:
         if empty := [name for name, paths in train.items() if not paths]:
             notes.append(f"Skipped the folder(s) with no images: {', '.join(empty)}.")
         train = {name: paths for name, paths in train.items() if paths}
-        if len(train) < 2 or all(_split_of(name, exact=True) for name in train):
+        are_splits = all(split_of(name, exact=True) and name not in known for name in train)
+        if are_splits or (len(train) < 2 and not known):
             loose = sum(map(files.is_image, files.visible(top)))
             raise ValueError(
-                f"{root} must hold {_LAYOUT}, and two classes or more. Received: {loose:,} "
-                f"image(s) outside any folder, and images in the folders {list(train)[:10]}."
+                f"{root} must hold {_LAYOUT}{'' if known else ', and two classes or more'}. "
+                f"Received: {loose:,} image(s) outside any folder, and images in the folders "
+                f"{list(train)[:10]}. If a CSV file gives the classes, name it with --labels."
             )
     if skipped:
         notes.append(
             f"Skipped {len(skipped):,} file(s) that aren't images in a class folder, "
             f"such as {os.path.relpath(skipped[0], root)}."
         )
-
-    names = sorted(train)
-    paths = [path for part in (train, test) for name in names for path in part.get(name, [])]
-    y_train, y_test = (
-        np.repeat(np.arange(len(names)), [len(part.get(name, [])) for name in names])
-        for part in (train, test)
-    )
-    return from_images(paths, y_train, y_test if test else None, sizing, root.name, names, notes)
+    return Listing(root.name, train, test, notes)
 
 
-def _unwrapped(root: Path, skipped: list[str]) -> Path:
+def _unwrapped(root: Path, skipped: list[str], known: Collection[str]) -> Path:
     """Step into the single folder that unpacking an archive often puts around a data set."""
     entries = files.visible(root)
-    folders = [entry for entry in entries if entry.is_dir() and files.has_images(entry.path)]
-    if len(folders) != 1 or _split_of(folders[0].name, exact=True):
+    folders = [
+        entry for entry in entries if files.is_folder(entry) and files.has_images(entry.path)
+    ]
+    if len(folders) != 1 or _class_name(folders[0]) in known:
+        return root
+    if split_of(folders[0].name, exact=True) and not known:
         return root
     if any(map(files.is_image, files.visible(folders[0].path))):
         return root
-    skipped += [entry.path for entry in entries if not entry.is_dir()]
+    skipped += [entry.path for entry in entries if not files.is_folder(entry)]
     return Path(folders[0].path)
 
 
-def _split_of(name: str, exact: bool) -> str | None:
+def split_of(name: str, exact: bool) -> str | None:
     """The split that a folder is named after. Unless `exact`, `seg_train` or `Test Set` counts."""
     words = {name.lower()} if exact else set(re.split(r"[^a-z]+", name.lower()))
     return next((split for split, names in _SPLIT_NAMES.items() if words & names), None)
@@ -76,10 +74,10 @@ def _split_of(name: str, exact: bool) -> str | None:
 
 def _find_splits(root: Path) -> dict[str, Path]:
     """The folder of each split. It is empty if `root` holds the class folders directly."""
-    names = [entry.name for entry in files.visible(root) if entry.is_dir()]
+    names = [entry.name for entry in files.visible(root) if files.is_folder(entry)]
     found = {
-        split: [name for name in names if _split_of(name, exact=True) == split]
-        or [name for name in names if _split_of(name, exact=False) == split]
+        split: [name for name in names if split_of(name, exact=True) == split]
+        or [name for name in names if split_of(name, exact=False) == split]
         for split in _SPLIT_NAMES
     }
     # A folder named train that holds its images directly is a class, as among vehicles.
@@ -101,7 +99,9 @@ def _find_splits(root: Path) -> dict[str, Path]:
 def _holds_classes(folder: Path) -> bool:
     """Whether a folder has more images in its subfolders than outside them."""
     entries = files.visible(folder)
-    nested = (path for e in entries if e.is_dir() for path in files.images_under(e.path, []))
+    nested = (
+        path for e in entries if files.is_folder(e) for path in files.images_under(e.path, [])
+    )
     loose = sum(map(files.is_image, entries))
     return any(itertools.islice(nested, loose, None))
 
@@ -112,8 +112,8 @@ def _list_splits(
     """The training and the test files. The latter are empty if no split can serve as a test set."""
     used = {split: folder.relative_to(root).parts[0] for split, folder in splits.items()}
     entries = files.visible(root)
-    skipped += [entry.path for entry in entries if not entry.is_dir()]
-    if others := [e.name for e in entries if e.is_dir() and e.name not in used.values()]:
+    skipped += [entry.path for entry in entries if not files.is_folder(entry)]
+    if others := [e.name for e in entries if files.is_folder(e) and e.name not in used.values()]:
         notes.append(f"Skipped the folder(s) beside {used['train']}/: {', '.join(others)}.")
 
     train = _list_classes(splits["train"], skipped)
@@ -169,11 +169,14 @@ def _list_classes(folder: Path, skipped: list[str]) -> Classes:
     """The image files of each subfolder. Other visible files are appended to `skipped`."""
     classes: Classes = {}
     for entry in files.visible(folder):
-        if entry.is_dir():
-            # macOS stores an accented letter as two characters, and other systems as one.
-            name = unicodedata.normalize("NFC", os.fsencode(entry.name).decode(errors="replace"))
+        if files.is_folder(entry):
             paths = files.images_under(entry.path, skipped, (os.path.realpath(folder),))
-            classes.setdefault(name, []).extend(paths)
+            classes.setdefault(_class_name(entry), []).extend(paths)
         else:
             skipped.append(entry.path)
     return classes
+
+
+def _class_name(folder: os.DirEntry[str]) -> str:
+    # macOS stores an accented letter as two characters, and other systems as one.
+    return unicodedata.normalize("NFC", files.as_text(folder.name))

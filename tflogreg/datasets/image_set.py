@@ -100,6 +100,12 @@ def decode_each(
     return _map(functools.partial(images.decode, image_format=image_format), sources)
 
 
+def unreadable(sources: Sequence[ImageSource]) -> dict[int, UnreadableImage]:
+    """The error of each image that can't be read, found by decoding all at the smallest size."""
+    attempts = enumerate(decode_each(sources, ImageFormat(1, 1)))
+    return {row: error for row, error in attempts if isinstance(error, UnreadableImage)}
+
+
 def _map[Result](
     function: Callable[[ImageSource], Result], sources: Sequence[ImageSource]
 ) -> Iterator[Result | UnreadableImage]:
@@ -127,9 +133,8 @@ def _stored_bytes(source: ImageSource) -> int:
 def _unreadable_error(
     sources: Sequence[ImageSource], known: dict[int, UnreadableImage]
 ) -> ValueError:
-    """Decode every image at the smallest size, so that one error can name all the bad ones."""
-    attempts = enumerate(decode_each(sources, ImageFormat(1, 1)))
-    failures = {row: error for row, error in attempts if isinstance(error, UnreadableImage)} | known
+    """One error that names all the bad images."""
+    failures = unreadable(sources) | known
     lines = [
         f"  {sources[row] if isinstance(sources[row], str) else f'image {row}'!s}: {error}"
         for row, error in itertools.islice(failures.items(), _MOST_NAMED)
@@ -137,6 +142,6 @@ def _unreadable_error(
     if len(failures) > _MOST_NAMED:
         lines.append(f"  and {len(failures) - _MOST_NAMED:,} more")
     return ValueError(
-        f"Can't read {len(failures):,} of the {len(sources):,} images. Remove them, or save them "
-        "again as PNG or JPEG.\n" + "\n".join(lines)
+        f"Can't read {len(failures):,} of the {len(sources):,} images. Remove them, save them "
+        f"again as PNG or JPEG, or go on without them with {images.SKIP_HINT}.\n" + "\n".join(lines)
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tflogreg import memory
+from tflogreg.datasets.arrays import checked_part
 from tflogreg.datasets.data import Data, from_arrays
 
 _TRAIN_SUFFIXES = ("_train", "")
@@ -18,17 +19,9 @@ def load_npz(path: Path) -> Data:
     """Read the training arrays, and any test arrays. Their names may be in any letter case."""
     with _archive(path) as archive:
         members = _members(archive)
-        train, test = (
-            next(([f"x{s}", f"y{s}"] for s in suffixes if {f"x{s}", f"y{s}"} & set(members)), [])
-            for suffixes in (_TRAIN_SUFFIXES, _TEST_SUFFIXES)
-        )
+        train, test = _pair(members, _TRAIN_SUFFIXES), _pair(members, _TEST_SUFFIXES)
         keys = (train or ["x_train", "y_train"]) + test
-        if missing := [key for key in keys if key not in members]:
-            raise ValueError(
-                f"{path} lacks {', '.join(missing)}. Received: the arrays {list(members)}. "
-                "Save it with `np.savez(path, x_train=..., y_train=...)`, and optionally x_test "
-                "and y_test."
-            )
+        _require(path, members, keys)
         values = _read(archive, [members[key] for key in keys])
     notes = []
     if test and test[0] != "x_test":
@@ -36,6 +29,16 @@ def load_npz(path: Path) -> Data:
     if unused := [key for key in members if key not in keys and key.startswith(("x_", "y_"))]:
         notes.append(f"These arrays aren't used: {', '.join(unused)}.")
     return from_arrays(*values, name=path.name, notes=notes)
+
+
+def labelled_rows(path: Path) -> tuple[np.ndarray, np.ndarray, str]:
+    """The test rows and labels or, without any, the training ones. The note says which they are."""
+    with _archive(path) as archive:
+        members = _members(archive)
+        keys = _pair(members, _TEST_SUFFIXES) or _pair(members, _TRAIN_SUFFIXES) or ["x", "y"]
+        _require(path, members, keys)
+        x, y = checked_part("test", *_read(archive, [members[key] for key in keys]))
+    return x, y, f"The arrays {keys[0]} and {keys[1]} are scored."
 
 
 def rows_to_label(path: Path) -> np.ndarray:
@@ -62,6 +65,20 @@ def _archive(path: Path) -> zipfile.ZipFile:
 
 def _members(archive: zipfile.ZipFile) -> dict[str, str]:
     return {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
+
+
+def _pair(members: dict[str, str], suffixes: tuple[str, ...]) -> list[str]:
+    """The names of the rows and labels, with the first of the suffixes that either of them has."""
+    return next(([f"x{s}", f"y{s}"] for s in suffixes if {f"x{s}", f"y{s}"} & set(members)), [])
+
+
+def _require(path: Path, members: dict[str, str], keys: list[str]) -> None:
+    if missing := [key for key in keys if key not in members]:
+        raise ValueError(
+            f"{path} lacks {', '.join(missing)}. Received: the arrays {list(members)}. "
+            "Save it with `np.savez(path, x_train=..., y_train=...)`, and optionally x_test "
+            "and y_test."
+        )
 
 
 def _read(archive: zipfile.ZipFile, names: list[str]) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
-"""The options that `sweep` and `compare` take, and their checks. None of it needs TensorFlow."""
+"""The options that the commands take, and their checks. None of it needs TensorFlow."""
 
 import importlib.util
+import numbers
 import os
 import re
 from collections.abc import Sequence
@@ -30,6 +31,15 @@ _PRESET = re.compile(r"\w+://.+|[a-z][a-z\d]*(_[a-z\d.]+)+")
 
 def checked_seed(seed: Any) -> int:
     return arguments.whole_number("seed", seed, 0, MAX_SEED)
+
+
+def checked_ranking(top: Any, min_probability: Any) -> tuple[int, float]:
+    if not (isinstance(min_probability, numbers.Real) and 0 <= float(min_probability) <= 1):
+        raise ValueError(
+            "`min_probability` must be a number from 0 to 1, such as 0.9. "
+            f"Received: {min_probability!r}."
+        )
+    return arguments.whole_number("top", top, 1), float(min_probability)
 
 
 def checked_models(models: Sequence[str] | None) -> list[str]:

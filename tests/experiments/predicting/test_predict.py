@@ -14,9 +14,9 @@ STORED = Path(__file__).parents[2] / "stored"
 NAMES = ["=1+1", "b;é, c", "-1"]
 
 
-def labels(model, inputs):
+def labels(model, inputs, **options):
     stream = io.StringIO()
-    result = experiments.predict(model, inputs, stream, progress=False)
+    result = experiments.predict(model, inputs, stream, progress=False, **options)
     return list(csv.DictReader(io.StringIO(stream.getvalue()))), result
 
 
@@ -131,3 +131,40 @@ def test_stored_folders_predict_as_they_did(tmp_path, release, command, file):
         rows[0]["class"] == (["0", "1", "2"] if release == "0.1" else names)[expected[0].argmax()]
     )
     assert bool(result.notes) == (release == "0.1")
+
+
+@pytest.mark.parametrize("top", [2, 9])
+def test_the_top_classes_come_best_first_and_unlikely_ones_are_empty(tmp_path, top):
+    with np.load(STORED / "0.2" / "folders.npz") as saved:
+        np.save(tmp_path / "x.npy", saved["x"])
+        expected = saved["compare"]
+    least, names = float(np.quantile(expected.max(axis=1), 0.3)), ["blue", "green", "red"]
+    least -= 1e-4
+    model = STORED / "0.2" / "compare"
+    rows, result = labels(model, tmp_path / "x.npy", top=top)
+    order = np.argsort(-expected, axis=1)[:, :top]
+    assert [row["class"] for row in rows] == [names[i] for i in order.flat]
+    assert [int(row["row"]) for row in rows] == sorted([*range(len(order))] * min(top, 3))
+    assert result.labelled == len(expected)
+    probabilities = np.take_along_axis(expected, order, axis=1).ravel()
+    rows, _ = labels(model, tmp_path / "x.npy", top=top, min_probability=least)
+    np.testing.assert_allclose([float(r["probability"]) for r in rows], probabilities, atol=1e-4)
+    assert [row["class"] == "" for row in rows] == list(probabilities < least)
+
+
+def test_a_model_with_no_probabilities_ranks_but_takes_no_minimum(trained):
+    model, files = trained[0] / "run" / "svm.keras", trained[1].data.test_files
+    scores = keras.models.load_model(model).predict(trained[1].data.x_test, verbose=0)
+    written = np.array(["-1", "'=1+1", "b;é, c"])[np.argsort(-scores, axis=1)]
+    assert [row["class"] for row in labels(model, files, top=3)[0]] == list(written.flat)
+    with pytest.raises(ValueError, match="gives none"):
+        labels(model, files, min_probability=0.5)
+
+
+def test_links_that_lead_nowhere_do_not_stop_the_rest(trained, tmp_path):
+    shutil.copy(trained[1].data.test_files[0], tmp_path / "z.png")
+    for name in ("loop", "loop.jpg", "loop.npy"):
+        (tmp_path / name).symlink_to(name)
+    rows, result = labels(trained[0] / "run", [tmp_path, tmp_path / "loop.npy"])
+    assert [Path(row["file"]).name for row in rows] == ["z.png"]
+    assert [Path(name).name for name in result.unreadable] == ["loop", "loop.jpg", "loop.npy"]

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from tflogreg import datasets, solvers
 from tflogreg.datasets.sizing import ImageSize
+from tflogreg.datasets.sources import LabelsFile, Request
 from tflogreg.datasets.splits import VALIDATION_FRACTION
 from tflogreg.experiments import options
 from tflogreg.experiments.comparing import report
@@ -33,6 +34,8 @@ def compare(
     *,
     features: options.FeatureChoice = "pixels",
     image_size: ImageSize = None,
+    labels: LabelsFile = None,
+    skip_unreadable: bool = False,
     seed: int = 0,
     out: writing.Destination | None = None,
     overwrite: bool = False,
@@ -52,6 +55,7 @@ def compare(
         features: `"pixels"` for the rows as they are, `"patches"` for `layers.PatchFeatures`, the
             path of a .keras file, or a KerasHub preset such as `"hf://facebook/dinov2-small"`.
         image_size: the side, or the (height, width), to scale and centre-crop images to.
+        labels, skip_unreadable: as for `datasets.load`.
         seed: picks the held-out rows and the patches.
         out: a folder for the tables, the report and the models.
         overwrite: whether to replace earlier results in `out`.
@@ -63,9 +67,11 @@ def compare(
     names, seed = options.checked_models(models), options.checked_seed(seed)
     files = [layout.RESULTS, layout.PATHS, layout.REPORT, layout.BEST_MODEL, layout.SETTINGS]
     files += [f"{name}.keras" for name in names]
+    request = Request(data, labels, skip_unreadable)
+    writing.check_not_input(out, [features, labels])
     with writing.result_folder(out, files, overwrite) as folder:
         began = time.perf_counter()
-        extraction = extract(data, features, image_size, seed, progress)
+        extraction = extract(request, features, image_size, seed, progress)
         result, test_scores = _compare(extraction, names, models is None, seed, progress, began)
         if folder is not None:
             _save(result, test_scores, folder, os.fspath(features), seed)

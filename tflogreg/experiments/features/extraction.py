@@ -14,7 +14,7 @@ from tflogreg import layers, memory
 from tflogreg.datasets import Data, Source
 from tflogreg.datasets.data import ArrayOrImages
 from tflogreg.datasets.sizing import ImageSize, Sizing, checked_size
-from tflogreg.datasets.sources import open_source
+from tflogreg.datasets.sources import Request, open_source
 from tflogreg.experiments import options
 from tflogreg.experiments.features import presets
 from tflogreg.experiments.features.backbones import Backbone
@@ -38,7 +38,7 @@ class Extraction:
 
 
 def extract(
-    source: Source,
+    source: Source | Request,
     features: options.FeatureChoice,
     image_size: ImageSize,
     seed: int,

@@ -12,15 +12,19 @@ def is_array_file(path: str) -> bool:
     return path.lower().endswith((".npy", ".npz"))
 
 
-def list_inputs(
-    model: Location, inputs: Location | Iterable[Location]
-) -> tuple[list[str], list[str]]:
-    """The files that `inputs` name, with each folder replaced by its images, and notes."""
+def check_model(model: Location) -> None:
     if not os.path.exists(os.path.expanduser(model)):
         raise FileNotFoundError(
             "MODEL must be a folder that `sweep` or `compare` wrote, or a .keras file. "
             f"Received: {os.fspath(model)!r}, which doesn't exist."
         )
+
+
+def list_inputs(
+    model: Location, inputs: Location | Iterable[Location]
+) -> tuple[list[str], list[str]]:
+    """The files that `inputs` name, with each folder replaced by its images, and notes."""
+    check_model(model)
     given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     paths = [os.path.expanduser(location) for location in given]
     found: list[str] = []

@@ -16,11 +16,10 @@ class LabelTable:
         has_rows = any(map(is_array_file, files))
         self._columns = slice(1 if has_rows and len(files) == 1 else 0, 2 if has_rows else 1)
         self._writer = TextWriter(stream)
-        self._stream, self.count = stream, 0
+        self._stream = stream
         self._writer.writerow([*["file", "row"][self._columns], "class", "probability"])
 
     def write(self, labels: Iterable[tuple[RowOrigin, str, str]]) -> None:
         for (file, row), name, probability in labels:
             self._writer.writerow([*[file, row][self._columns], name, probability])
-            self.count += 1
         self._stream.flush()

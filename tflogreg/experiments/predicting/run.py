@@ -12,19 +12,15 @@ from typing import Any, TextIO
 import numpy as np
 from tqdm import tqdm
 
-from tflogreg import models
 from tflogreg.datasets import npz
-from tflogreg.datasets.data import image_shape_of
 from tflogreg.datasets.image_set import decode_each
 from tflogreg.datasets.images import UnreadableImage
+from tflogreg.experiments import options
 from tflogreg.experiments.predicting.input_files import Location, is_array_file, list_inputs
 from tflogreg.experiments.predicting.label_table import LabelTable, RowOrigin
 from tflogreg.experiments.predicting.saved_model import SavedModel, open_model
-from tflogreg.experiments.results import keras_models, writing
-
-_VALUES_PER_BATCH = 2**21
-_MOST_ROWS_PER_BATCH = 4096
-_MOST_IMAGES_PER_BATCH = 64  # A model may enlarge its images, and its activations are larger still.
+from tflogreg.experiments.predicting.scorer import Scorer
+from tflogreg.experiments.results import writing
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class PredictResult:
 
     Attributes:
         model_file: the .keras file that it used.
-        labelled: how many rows it wrote.
+        labelled: how many images and rows it labelled.
         unreadable: the cause for each file or row that it left out.
         notes: sentences on skipped files, and on whatever had to be assumed.
     """
@@ -49,6 +45,8 @@ def predict(
     inputs: Location | Iterable[Location],
     out: Location | TextIO,
     *,
+    top: int = 1,
+    min_probability: float = 0.0,
     overwrite: bool = False,
     progress: bool = True,
 ) -> PredictResult:
@@ -61,46 +59,54 @@ def predict(
         model: a folder that `sweep` or `compare` wrote, or one of its .keras files.
         inputs: image files, folders of images, .npy files or .npz files.
         out: the CSV file to write, or an open text stream.
+        top: how many classes to write for each input, best first, each on a line of its own.
+        min_probability: the class is left empty on a line whose probability is below this.
         overwrite: whether to replace an existing file at `out`.
         progress: whether to show a progress bar.
     """
+    top, min_probability = options.checked_ranking(top, min_probability)
     files, notes = list_inputs(model, inputs)
     with ExitStack() as stack:
         if isinstance(out, str | os.PathLike):
+            writing.check_not_input(out, [model, *files])
             path = stack.enter_context(writing.result_file(out, overwrite))
             out = stack.enter_context(path.open("w", encoding="utf-8", newline=""))
         opened = open_model(Path(model).expanduser())
-        labeller = _Labeller(opened, files)
+        labeller = _Labeller(opened, files, top, min_probability)
         table = LabelTable(out, files)
         total = None if any(map(is_array_file, files)) else len(files)
         with tqdm(desc="Labelling", total=total, unit=" rows", disable=not progress) as bar:
             for sources, rows in labeller.batches():
                 table.write(labeller.label(sources, rows))
                 bar.update(len(sources))
-        if labeller.unreadable and not table.count:
+        if labeller.unreadable and not labeller.labelled:
             name, cause = next(iter(labeller.unreadable.items()))
             raise ValueError(f"None of the inputs can be labelled. The first is {name}: {cause}")
     if not labeller.family.has_probabilities:
         notes.append("This model gives no probabilities, so that column is empty.")
-    return PredictResult(opened.path, table.count, labeller.unreadable, (*opened.notes, *notes))
+    return PredictResult(
+        opened.path, labeller.labelled, labeller.unreadable, (*opened.notes, *notes)
+    )
 
 
 class _Labeller:
     """Reads files in batches and labels their rows. It records those that it can't label."""
 
-    def __init__(self, opened: SavedModel, files: Sequence[str]) -> None:
+    def __init__(
+        self, opened: SavedModel, files: Sequence[str], top: int, min_probability: float
+    ) -> None:
         self._opened, self._files = opened, files
-        self._scores = keras_models.batch_function(opened.model)
-        self._shape = tuple(opened.model.inputs[0].shape[1:])
-        self.family = models.head_of(opened.model).family
+        self._top, self._min_probability = top, min_probability
+        self._scorer = Scorer(opened)
+        self.family = self._scorer.family
+        self.labelled = 0
         self.unreadable: dict[str, str] = {}
-        most = _MOST_IMAGES_PER_BATCH if image_shape_of(self._shape) else _MOST_ROWS_PER_BATCH
-        size = _VALUES_PER_BATCH // max(math.prod(self._shape), self.family.num_scores)
-        self._batch_size = min(most, max(1, size))
-        if opened.image_format is None and not all(map(is_array_file, files)):
+        if not all(map(is_array_file, files)):
+            self._image_format = self._scorer.image_format()
+        if min_probability and not self.family.has_probabilities:
             raise ValueError(
-                f"{opened.path} was trained on arrays that aren't images from 0 to 255, so it "
-                f"can't read image files. Give it an .npy file with rows of shape {self._shape}."
+                "`min_probability` needs a model that gives probabilities. Received: "
+                f"{opened.path}, which gives none. Use a softmax, ovr or lda model."
             )
 
     def batches(self) -> Iterator[tuple[list[RowOrigin], np.ndarray]]:
@@ -113,35 +119,37 @@ class _Labeller:
                     except (ValueError, OSError, MemoryError) as error:
                         self.unreadable[file] = str(error)
             else:
-                for start in range(0, len(files), self._batch_size):
-                    yield self._image_batch(files[start : start + self._batch_size])
+                for start in range(0, len(files), self._scorer.batch_size):
+                    yield self._image_batch(files[start : start + self._scorer.batch_size])
 
     def label(
         self, sources: list[RowOrigin], rows: np.ndarray
     ) -> Iterator[tuple[RowOrigin, str, str]]:
-        """Each source with its class and that class's probability."""
+        """Each source with its likeliest classes and their probabilities."""
         if not sources:
             return
-        scores = self._scores(rows.reshape(-1, *self._shape)).astype(np.float64)
+        scores = self._scorer.scores(rows)
         is_valid: Any = np.isfinite(scores).all(axis=1)
         scores[~is_valid] = 0
-        classes = self.family.classes(scores)
-        texts = [""] * len(scores)
+        ranked = self._scorer.ranked(scores, self._top)
+        probabilities = np.full(ranked.shape, np.nan)
         if self.family.has_probabilities:
-            probabilities = self.family.probabilities(scores)[np.arange(len(scores)), classes]
-            texts = [f"{probability:.6f}" for probability in probabilities.tolist()]
-        for source, valid, index, text in zip(sources, is_valid, classes, texts, strict=True):
-            if valid:
-                yield source, self._opened.class_names[index], text
-            else:
+            probabilities = np.take_along_axis(self.family.probabilities(scores), ranked, axis=1)
+        answers = zip(sources, is_valid, ranked.tolist(), probabilities.tolist(), strict=True)
+        for source, valid, classes, values in answers:
+            if not valid:
                 name = source[0] if source[1] == "" else f"{source[0]}, row {source[1]}"
                 self.unreadable[name] = "it has missing, infinite or overflowing values"
+                continue
+            self.labelled += 1
+            for index, value in zip(classes, values, strict=True):
+                name = "" if value < self._min_probability else self._opened.class_names[index]
+                yield source, name, "" if math.isnan(value) else f"{value:.6f}"
 
     def _image_batch(self, files: list[str]) -> tuple[list[RowOrigin], np.ndarray]:
-        assert self._opened.image_format is not None
         sources: list[RowOrigin] = []
         rows = []
-        for file, image in zip(files, decode_each(files, self._opened.image_format), strict=True):
+        for file, image in zip(files, decode_each(files, self._image_format), strict=True):
             if isinstance(image, UnreadableImage):
                 self.unreadable[file] = str(image)
             else:
@@ -153,24 +161,8 @@ class _Labeller:
         array = npz.rows_to_label(Path(file))
         if array.dtype.kind not in "biuf" or not array.shape:
             raise ValueError(f"it must hold rows of numbers, but its dtype is {array.dtype}")
-        if self._matches(array.shape) and not self._matches(array.shape[1:]):
+        if self._scorer.takes(array.shape) and not self._scorer.takes(array.shape[1:]):
             array = array[None]
-        for start in range(0, len(array), self._batch_size):
-            rows = np.array(array[start : start + self._batch_size])
-            yield [(file, start + i) for i in range(len(rows))], self._shaped(rows)
-
-    def _matches(self, row_shape: tuple[int, ...]) -> bool:
-        """Whether this is the model's shape, with or without an axis for a single channel."""
-        return self._shape in (row_shape, (*row_shape, 1)) or row_shape == (*self._shape, 1)
-
-    def _shaped(self, rows: np.ndarray) -> np.ndarray:
-        """Array rows for the model. Byte images of another size are scaled, as files are."""
-        if self._matches(rows.shape[1:]):
-            return rows
-        image_format = self._opened.image_format
-        is_bytes = rows.dtype.kind in "iu" and rows.size and rows.min() >= 0 and rows.max() <= 255
-        if image_format and is_bytes and image_shape_of(rows.shape[1:]):
-            return np.array(list(decode_each(list(rows.astype(np.uint8)), image_format)))
-        raise ValueError(
-            f"the model takes rows of shape {self._shape}, but these have shape {rows.shape[1:]}"
-        )
+        for start in range(0, len(array), self._scorer.batch_size):
+            rows = np.array(array[start : start + self._scorer.batch_size])
+            yield [(file, start + i) for i in range(len(rows))], self._scorer.shaped(rows)

@@ -28,5 +28,6 @@ class TextWriter:
 @functools.lru_cache(1024)
 def _as_text(name: str) -> str:
     """The name as valid UTF-8, after an apostrophe if a spreadsheet would run it as a formula."""
-    name = name.encode(errors="backslashreplace").decode()
+    # In a locale other than UTF-8, the bytes of a file's name arrive as surrogates.
+    name = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return f"'{name}" if _FORMULA.match(name) and not _NUMBER.fullmatch(name) else name

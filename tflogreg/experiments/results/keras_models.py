@@ -60,7 +60,12 @@ def load_keras_file(path: Path) -> keras.Model:
     try:
         with zipfile.ZipFile(path) as archive:
             needs_hub = b'"module": "keras_hub.' in archive.read("config.json")
-    except (zipfile.BadZipFile, KeyError) as error:
+            # Keras seeks within the weights, and that skips their checksum.
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"the checksum of its {damaged} is wrong")
+    except FileNotFoundError, PermissionError:
+        raise
+    except Exception as error:  # zipfile and each decompressor raise their own.
         raise ValueError(f"{path} is not a .keras file, or is damaged: {error}.") from error
     if needs_hub:
         options.import_keras_hub(f"The model in {path}")

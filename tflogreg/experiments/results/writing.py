@@ -78,6 +78,25 @@ def check_file(out: Path, overwrite: bool) -> None:
         )
 
 
+def check_not_input(out: Destination | None, inputs: Iterable[Destination | None]) -> None:
+    """Raise if writing to `out` would replace an input. A folder stands for its results."""
+
+    def identities(location: Destination | None) -> set[tuple[int, int]]:
+        path = Path(os.path.expanduser(location)) if location else None
+        if path is None or not os.path.exists(path):
+            return set()
+        files = [path / file for file in own_files(path)] if path.is_dir() else [path]
+        return {(found.st_dev, found.st_ino) for found in map(os.stat, files)}
+
+    if replaced := identities(out):
+        for location in inputs:
+            if replaced & identities(location):
+                raise ValueError(
+                    f"The output must not replace an input. Received: the output {out}, and the "
+                    f"input {location}. Choose another output."
+                )
+
+
 @contextmanager
 def _work_folder(out: Path) -> Iterator[Path]:
     """A hidden folder inside `out`. If the block fails, any folders made for it are removed."""

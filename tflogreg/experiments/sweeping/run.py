@@ -8,6 +8,7 @@ import pandas as pd
 
 from tflogreg import datasets
 from tflogreg.datasets.sizing import ImageSize
+from tflogreg.datasets.sources import LabelsFile, Request
 from tflogreg.experiments import options
 from tflogreg.experiments.features.extraction import extract
 from tflogreg.experiments.results import layout, writing
@@ -38,6 +39,8 @@ def sweep(
     *,
     features: options.FeatureChoice = "pixels",
     image_size: ImageSize = None,
+    labels: LabelsFile = None,
+    skip_unreadable: bool = False,
     out: writing.Destination | None = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -53,6 +56,7 @@ def sweep(
             place of `"rescale"` if the features aren't pixels.
         features: as for `compare`. They are computed once, for all the runs.
         image_size: the side, or the (height, width), to scale and centre-crop images to.
+        labels, skip_unreadable: as for `datasets.load`.
         out: a folder for results.csv, best.keras, report.html, settings.json and tensorboard/.
         overwrite: whether to replace earlier results in `out`.
         progress: whether to show progress bars.
@@ -69,8 +73,10 @@ def sweep(
     if not isinstance(grid, Grid):
         raise TypeError(f"`grid` must be a `Grid`; give a folder as `out=`. Received: {grid!r}.")
     names = (layout.RESULTS, layout.BEST_MODEL, layout.REPORT, layout.LOGS, layout.SETTINGS)
+    request = Request(data, labels, skip_unreadable)
+    writing.check_not_input(out, [features, labels])
     with writing.result_folder(out, names, overwrite) as folder:
-        extraction = extract(data, features, image_size, grid.seed, progress)
+        extraction = extract(request, features, image_size, grid.seed, progress)
         table, best = train_grid(extraction.features, grid, progress)
         model = best.model(extraction.data, extraction.preprocessing)
         if folder is not None:

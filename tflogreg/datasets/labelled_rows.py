@@ -1,0 +1,49 @@
+"""The rows of a source that a trained model is scored on."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from tflogreg.datasets import npz, sources
+from tflogreg.datasets.data import ArrayOrImages
+from tflogreg.datasets.sizing import Sizing
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledRows:
+    """Rows, or the paths of image files, each with the name of its class."""
+
+    name: str
+    rows: ArrayOrImages | list[str]
+    labels: list[str]
+    notes: list[str]
+
+
+def open_labelled(
+    request: sources.Request, sizing: Sizing, class_names: Collection[str]
+) -> LabelledRows:
+    """The test part of a source or, if it has none, all of it. One class is enough.
+
+    `class_names` tells the folder of a single class from one that is wrapped around the data.
+    """
+    path = request.locate()
+    if path is None:
+        data = sources.open_source(request.source, sizing)
+        labels = [data.class_names[label] for label in data.y_test]
+        return LabelledRows(data.name, data.x_test, labels, [_only_test_note(len(data.y_train))])
+    if path.is_file():
+        x, y, note = npz.labelled_rows(path)
+        return LabelledRows(path.name, x, np.asarray(y, str).tolist(), [note])
+    listing = request.listing(path, class_names)
+    part = dict(sorted((listing.test or listing.train).items()))
+    notes = list(listing.notes)
+    if listing.test:
+        notes.append(_only_test_note(sum(map(len, listing.train.values()))))
+    paths = [file for files in part.values() for file in files]
+    labels = [name for name, files in part.items() for _ in files]
+    return LabelledRows(listing.name, paths, labels, notes)
+
+
+def _only_test_note(training_rows: int) -> str:
+    return f"Only the test part is scored, and not the {training_rows:,} training rows."
