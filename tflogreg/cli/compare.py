@@ -8,6 +8,7 @@ from typing import Any
 from tflogreg import experiments
 from tflogreg.cli import common
 from tflogreg.experiments import options
+from tflogreg.experiments.results import layout
 
 
 def add_command(commands: Any) -> None:
@@ -34,7 +35,8 @@ def _prepare(arguments: argparse.Namespace) -> Callable[[], int]:
         if arguments.out is None:
             print("\nNothing was saved. Add --out DIR to keep the models and get a report.")
         else:
-            common.print_next_steps(Path(arguments.out))
+            out = Path(arguments.out)
+            common.print_next_steps(out, f"  check the labels  {out / layout.SUSPECTS}")
         return 0
 
     return run

@@ -1,4 +1,4 @@
-"""Holding out a share of the rows of each class."""
+"""Holding out a share of the rows of each class, once or fold by fold."""
 
 import numpy as np
 
@@ -29,10 +29,7 @@ def stratified_split(
     position = np.where(rank == size - 1, np.inf, (rank + 0.5) / size)
     count = min(max(1, round(fraction * len(labels))), len(labels) - len(counts))
     if count < 1:
-        raise ValueError(
-            "Rows can't be held out unless some class has two or more. "
-            f"Received: {len(labels)} rows in {len(counts)} classes."
-        )
+        raise _nothing_to_hold_out(labels, len(labels))
     order = order[np.argsort(position, kind="stable")]
     return np.sort(order[count:]), np.sort(order[:count])
 
@@ -50,9 +47,45 @@ def _split_groups(
     for label in np.setdiff1d(labels, labels[~is_held]):
         is_held &= groups != groups[np.argmax(labels == label)]
     if not is_held.any():
-        raise ValueError(
-            "Rows can't be held out, because identical images must stay on one side and each "
-            f"class needs one to train on. Add more images. Received: {len(labels):,} images in "
-            f"{len(np.unique(labels)):,} classes, of which only {len(first):,} are distinct."
-        )
+        raise _nothing_to_hold_out(labels, len(first))
     return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+
+def stratified_folds(
+    labels: np.ndarray, count: int, seed: int, groups: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """The sorted indices of the rows that each of up to `count` folds holds out.
+
+    Each class is spread evenly over the folds, and rows that share a value of `groups` stay in one.
+    Every fold leaves a row of every class to train on, so a class's only row is in no fold.
+
+    >>> labels = np.array([0, 0, 0, 0, 1, 1, 2])
+    >>> [labels[held].tolist() for held in stratified_folds(labels, 2, seed=0)]
+    [[0, 0, 1], [0, 0, 1]]
+    """
+    groups = np.arange(len(labels)) if groups is None else groups
+    _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
+    order = np.random.default_rng(seed).permutation(len(first))
+    order = order[np.argsort(labels[first[order]], kind="stable")]
+    folds = (np.argsort(order) % count)[group_of]
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        if np.ptp(folds[rows]) == 0:
+            folds[group_of == group_of[rows[0]]] = -1
+    if folds.max() < 0:
+        raise _nothing_to_hold_out(labels, len(first))
+    return [np.flatnonzero(folds == fold) for fold in np.unique(folds[folds >= 0])]
+
+
+def _nothing_to_hold_out(labels: np.ndarray, distinct: int) -> ValueError:
+    classes = len(np.unique(labels))
+    if distinct == len(labels):
+        return ValueError(
+            "Rows can't be held out unless some class has two or more. "
+            f"Received: {len(labels)} rows in {classes} classes."
+        )
+    return ValueError(
+        "Rows can't be held out, because identical images must stay on one side and each "
+        f"class needs one to train on. Add more images. Received: {len(labels):,} images in "
+        f"{classes:,} classes, of which only {distinct:,} are distinct."
+    )

@@ -48,11 +48,8 @@ def test_each_saved_model_scores_what_the_table_says(saved):
         predicted = models.predict_classes(result.models[row.model], DATA.x_test)
         balanced = balanced_accuracy_score(DATA.y_test, predicted)
         assert row.test_balanced_accuracy == pytest.approx(balanced)
-        if row.model in ("ovo", "svm"):
-            assert np.isnan(row.test_log_loss)
-        else:
-            probabilities = models.predict_proba(result.models[row.model], DATA.x_test)
-            assert row.test_log_loss == pytest.approx(log_loss(DATA.y_test, probabilities), 1e-3)
+        probabilities = models.predict_proba(result.models[row.model], DATA.x_test)
+        assert row.test_log_loss == pytest.approx(log_loss(DATA.y_test, probabilities), 1e-3)
     assert list(table.model[table.winner]) == [result.winner]
     assert (out / "best.keras").read_bytes() == (out / f"{result.winner}.keras").read_bytes()
     assert json.loads((out / "settings.json").read_text())["command"] == "compare"
@@ -74,7 +71,9 @@ def test_the_final_fit_is_the_optimum_on_all_training_rows(saved, name):
         "lda": LinearDiscriminantAnalysis(solver="lsqr", shrinkage=row.shrinkage),
     }[name].fit(x, DATA.y_train)
     ours, theirs = result.models[name](DATA.x_train).numpy(), peer.decision_function(x)
-    np.testing.assert_allclose(np.diff(ours), np.diff(theirs), atol=0.02)
+    # Calibration multiplies the scores by one factor, and adds an offset for each class.
+    ours, theirs = (np.diff(scores - scores.mean(axis=0)) for scores in (ours, theirs))
+    np.testing.assert_allclose(ours * theirs.std() / ours.std(), theirs, atol=0.02)
 
 
 def test_the_test_rows_decide_nothing(saved):

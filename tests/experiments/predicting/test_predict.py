@@ -36,8 +36,13 @@ def trained(tmp_path_factory):
             values = random.integers(0, 500, random.integers(5, 40, 2)) + 1200 * level
             Image.fromarray(values.astype(np.uint16)).save(root / "photos" / name / f"{i}.png")
     result = experiments.compare(
-        root / "photos", ["softmax", "svm"], image_size=4, out=root / "run", progress=False
+        root / "photos", "softmax", image_size=4, out=root / "run", progress=False
     )
+    # Earlier releases saved models that give no probabilities.
+    backbone, head = result.models["softmax"].layers[1:]
+    svm = models.linear_svm(result.data.input_shape, 3, backbone=backbone)
+    models.head_of(svm).set_weights(head.get_weights())
+    svm.save(root / "svm.keras")
     return root, result
 
 
@@ -60,7 +65,7 @@ def test_unreadable_files_are_reported_and_the_others_labelled(trained, tmp_path
     shutil.copytree(trained[0] / "photos" / "-1", "@new/inner")
     Path("@new/empty.JPG").touch()
     Path("@new/notes.txt").touch()
-    rows, result = labels(trained[0] / "run" / "svm.keras", ["@new", "gone.png"])
+    rows, result = labels(trained[0] / "svm.keras", ["@new", "gone.png"])
     assert len(rows) == result.labelled == 15
     assert rows[0] == {"file": "'@new/inner/0.png", "class": "-1", "probability": ""}
     assert list(result.unreadable) == ["@new/empty.JPG", "gone.png"]
@@ -153,8 +158,10 @@ def test_the_top_classes_come_best_first_and_unlikely_ones_are_empty(tmp_path, t
 
 
 def test_a_model_with_no_probabilities_ranks_but_takes_no_minimum(trained):
-    model, files = trained[0] / "run" / "svm.keras", trained[1].data.test_files
-    scores = keras.models.load_model(model).predict(trained[1].data.x_test, verbose=0)
+    model, files = trained[0] / "svm.keras", trained[1].data.test_files
+    scores = keras.models.load_model(model, compile=False).predict(
+        trained[1].data.x_test, verbose=0
+    )
     written = np.array(["-1", "'=1+1", "b;é, c"])[np.argsort(-scores, axis=1)]
     assert [row["class"] for row in labels(model, files, top=3)[0]] == list(written.flat)
     with pytest.raises(ValueError, match="gives none"):

@@ -8,7 +8,6 @@ from sklearn.metrics import confusion_matrix
 
 from tflogreg import datasets, models
 from tflogreg.experiments import compare, findings
-from tflogreg.experiments.comparing import comparison, run
 from tflogreg.experiments.sweeping import report as sweep_report
 
 
@@ -115,7 +114,10 @@ def test_the_comparison_report_has_each_part_that_applies(tmp_path, model, shape
     assert "script" not in {tag for tag, _ in page.tags}
     pictures = [attributes["alt"] for tag, attributes in page.tags if tag == "img"]
     assert "The regularisation paths" in pictures
-    assert ("Calibration plot" in pictures) == (model != "svm")
+    assert "Calibration plot" in pictures
+    suspects = pd.read_csv(tmp_path / "suspects.csv").query("`class` != predicted")
+    expected = list(suspects.file[:20]) if len(shape) == 2 else []
+    assert [text for text in pictures if text.startswith("row")] == expected
     shown = [int(text.split()[-1]) for text in pictures if text.startswith("test row")]
     assert len(shown) == (10 if len(shape) == 2 else 0)
     is_wrong = models.predict_classes(result.models[model], data.x_test) != data.y_test
@@ -123,13 +125,3 @@ def test_the_comparison_report_has_each_part_that_applies(tmp_path, model, shape
     if model == "softmax":
         confidence = models.predict_proba(result.models[model], data.x_test).max(axis=1)
         assert shown[0] == np.argmax(confidence * is_wrong)
-
-
-def test_calibration_falls_to_the_best_model_that_has_probabilities(tmp_path, monkeypatch):
-    for module in (comparison, run):
-        monkeypatch.setattr(module, "ranked_finalists", lambda table, held_rows: ["svm"])
-    result = compare("digits", ["svm", "lda"], out=tmp_path, progress=False)
-    assert "gives no probabilities" in result.summary().replace("\n", " ")
-    page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "Calibration plot" in page
-    assert "On the test rows, linear discriminant analysis" in page

@@ -11,6 +11,8 @@ from tqdm import tqdm
 
 from tflogreg import solvers
 from tflogreg.datasets import Data
+from tflogreg.experiments.comparing.calibration import calibrate
+from tflogreg.experiments.comparing.folds import Folds
 from tflogreg.experiments.results import keras_models, scores
 from tflogreg.families import Family, logistic_family, svm_family
 from tflogreg.solvers import path
@@ -30,23 +32,29 @@ _PATH_TOLERANCE = 1e-4  # This is enough to rank the penalties. The final fit is
 
 
 class Classifier:
-    """One model in a comparison. Call `choose`, then `finish`, and then `model`."""
+    """One model in a comparison. Call `choose`, then `finish`, and then the other methods.
+
+    Attributes:
+        held_scores, test_scores: the calibrated scores, which are those of `logistic_family`.
+    """
 
     def __init__(self, name: str, num_classes: int) -> None:
         self.name, self.family = name, FAMILIES[name](num_classes)
         self.parameter = "shrinkage" if name == "lda" else "l2"
         self.path_rows: list[dict[str, Any]] = []
+        self._calibrated_family = logistic_family(num_classes)
 
-    def choose(self, design: solvers.Design, x: np.ndarray, y: np.ndarray, bar: tqdm) -> None:
-        """Find the regularisation of `design` with the lowest loss on the held-out `x` and `y`.
+    def choose(self, folds: Folds, bar: tqdm) -> None:
+        """Find the regularisation with the lowest held-out loss, and calibrate on its scores.
 
-        That is the log loss or, for a model with no probabilities, the loss that it minimises.
+        That is the log loss or, for a fit with no probabilities, the loss that it minimises.
         """
+        y = folds.y[folds.held]
 
         def walk(strengths: Sequence[float]) -> Iterator[path.Step]:
-            fits = self._fits(design, strengths, tol=_PATH_TOLERANCE)
-            for strength, fit in zip(strengths, fits, strict=True):
-                held_scores = _linear_scores(fit, x)
+            paths = [self._fold_fits(folds, fold, strengths) for fold in range(len(folds.parts))]
+            for strength, *fits in zip(strengths, *paths, strict=True):
+                held_scores = _held_scores(folds, fits)
                 measures = scores.measure("val", self.family, held_scores, y)
                 loss = measures["val_log_loss"]
                 if not self.family.has_probabilities:
@@ -54,13 +62,18 @@ class Classifier:
                 row = {"model": self.name, "l2": math.nan, "shrinkage": math.nan}
                 row |= {self.parameter: strength, **measures, "val_loss": loss}
                 self.path_rows.append(row)
-                bar.update()
-                yield path.Step(strength, [fit], [loss])
+                bar.update(len(fits))
+                yield path.Step(strength, fits, [loss])
 
         began = time.perf_counter()
         bar.set_description_str(f"Choosing for {self.name}")
         steps, best = path.search(walk(_STRENGTHS[self.parameter]))
-        self._step, self._row = steps[best], self.path_rows[best]
+        self._strength, fits, _ = steps[best]
+        self._fit, held_scores = fits[0], _held_scores(folds, fits)
+        self._calibration = calibrate(self.family, held_scores, y, np.bincount(folds.y))
+        self.held_scores = self._calibration.scores(held_scores)
+        measures = scores.measure("val", self._calibrated_family, self.held_scores, y)
+        self._row = self.path_rows[best] | measures
         self._seconds = time.perf_counter() - began
 
     def finish(
@@ -69,21 +82,60 @@ class Classifier:
         """Fit `design` exactly, and return the table's row with the scores on `x` and `y`."""
         began = time.perf_counter()
         bar.set_description_str(f"Final fit of {self.name}")
-        self._fit = next(self._fits(design, [self._step.strength], start=self._step.fits[0]))
-        self._fit.solution.warn()
+        self._fit = self.fit(design)
         bar.update()
-        self.test_scores = _linear_scores(self._fit, x)
+        self.test_scores = self._calibration.scores(_linear_scores(self._fit, x))
         return {
             **self._row,
-            **scores.measure("test", self.family, self.test_scores, y),
+            **scores.measure("test", self._calibrated_family, self.test_scores, y),
             "seconds": self._seconds + time.perf_counter() - began,
             "converged": self._fit.solution.converged,
         }
 
-    def model(self, data: Data, preprocessing: list[keras.Layer], dtype: str) -> keras.Model:
-        l2 = self._step.strength if self.parameter == "l2" else 0.0
-        weights = [self._fit.kernel, self._fit.bias]
-        return keras_models.build_model(data, preprocessing, self.family, weights, dtype, l2=l2)
+    def fit(self, design: solvers.Design) -> solvers.Fit:
+        """The exact fit of `design` with the chosen regularisation."""
+        fit = next(self._fits(design, [self._strength], start=self._fit))
+        fit.solution.warn()
+        return fit
+
+    def cross_validate(self, folds: Folds) -> np.ndarray:
+        """The calibrated scores of the rows `folds.held`, with the chosen regularisation."""
+        options = {"tol": _PATH_TOLERANCE, "start": self._fit}
+        fits = []
+        for fold in range(len(folds.parts)):
+            fits += self._fits(folds.design(fold), [self._strength], **options)
+            folds.release()
+        return self._calibration.scores(_held_scores(folds, fits))
+
+    def model(
+        self,
+        data: Data,
+        preprocessing: list[keras.Layer],
+        dtype: str,
+        fit: solvers.Fit | None = None,
+    ) -> keras.Model:
+        """The calibrated model of `fit`, or else of the fit that `finish` scored."""
+        return keras_models.build_model(
+            data,
+            preprocessing,
+            self._calibrated_family,
+            self._calibration.weights(fit or self._fit),
+            dtype,
+            l2=self._strength if self.parameter == "l2" else 0.0,
+            optimizer="sgd",  # Any other would save slots as large as the weights.
+        )
+
+    def _fold_fits(
+        self, folds: Folds, fold: int, strengths: Sequence[float]
+    ) -> Iterator[solvers.Fit]:
+        """One fold's path. If memory is short, it holds no design between steps."""
+        if folds.fit_in_memory:
+            yield from self._fits(folds.design(fold), strengths, tol=_PATH_TOLERANCE)
+            return
+        fit = None
+        for strength in strengths:
+            fit = next(self._fits(folds.design(fold), [strength], tol=_PATH_TOLERANCE, start=fit))
+            yield fit
 
     def _fits(
         self, design: solvers.Design, strengths: Sequence[float], **options: Any
@@ -98,3 +150,9 @@ class Classifier:
 
 def _linear_scores(fit: solvers.Fit, x: np.ndarray) -> np.ndarray:
     return (x @ fit.kernel.astype(x.dtype) + fit.bias).astype(np.float64)
+
+
+def _held_scores(folds: Folds, fits: Sequence[solvers.Fit]) -> np.ndarray:
+    """The scores of the rows `folds.held`, each from the fit that didn't see it."""
+    pairs = zip(fits, folds.parts, strict=True)
+    return np.concatenate([_linear_scores(fit, folds.x[rows]) for fit, rows in pairs])

@@ -27,13 +27,16 @@ class Comparison:
     Attributes:
         table: the rows of results.csv, one for each model.
         paths: the rows of paths.csv, with the held-out scores of every regularisation tried.
-        models: each compiled model by name. They take raw rows.
+        models: each compiled model by name, calibrated and as the table scores it. They take
+            raw rows.
         data: the data set.
         feature_seconds: the time of the work that all the models share.
         winner: the name of the best model.
         baseline: the scores of always guessing the commonest class, under the table's column names.
-        held_rows: how many training rows were held out to make the choices.
+        held_rows: how many training rows were held out to make the choices, in all the folds.
         notes: sentences on any models that were left out.
+        folds: the number of folds, which is 1 for a single split.
+        refitted: whether best.keras was fitted again, on the training and test rows together.
     """
 
     table: pd.DataFrame
@@ -45,6 +48,8 @@ class Comparison:
     baseline: dict[str, float]
     held_rows: int
     notes: tuple[str, ...]
+    folds: int = 1
+    refitted: bool = False
 
     def summary(self) -> str:
         """The table and the verdict, as the command prints them."""
@@ -67,7 +72,7 @@ def ranked_finalists(table: pd.DataFrame, held_rows: int) -> list[str]:
     """The models within the sampling margin of the most accurate on the held-out rows.
 
     They are ranked by held-out log loss and then by accuracy, so the first is the winner.
-    Models with no probabilities come last.
+    Models with no log loss, as older result folders have, come last.
     """
     highest = table["val_accuracy"].max()
     close = table[table["val_accuracy"] >= wilson_interval(highest, held_rows)[0]]
@@ -103,24 +108,29 @@ def verdict(result: Comparison) -> list[str]:
     ]
     highest = table["val_accuracy"].max()
     margin = 100 * (highest - wilson_interval(highest, held)[0])
+    judges = f"the {held:,} held-out rows"
+    if result.folds > 1:
+        judges = f"the {held:,} rows of a {result.folds}-fold cross-validation"
     if len(table) == 1:
         sentences.append("It is the only model that was fitted.")
     elif len(finalists) == 1:
         sentences.append(
-            f"On the {held:,} held-out rows, it is more accurate than the others by more than the "
-            f"sampling margin of {margin:.1f} points."
+            f"On {judges}, it is more accurate than the others by more than the sampling margin of "
+            f"{margin:.1f} points."
         )
     else:
-        has_log_loss = not math.isnan(winner["val_log_loss"])
         sentences.append(
-            f"On the {held:,} held-out rows, {len(finalists)} models are within the sampling "
-            f"margin ({margin:.1f} points) of the most accurate. Of those, it "
-            + ("has the lowest log loss." if has_log_loss else "is the most accurate.")
+            f"On {judges}, {len(finalists)} models are within the sampling margin ({margin:.1f} "
+            "points) of the most accurate. Of those, it has the lowest log loss."
         )
-    if math.isnan(winner["val_log_loss"]):
-        sentences.append("It gives no probabilities.")
     if winner["test_accuracy"] < table["test_accuracy"].max():
         sentences.append("The test rows decide nothing, so it need not top the test columns.")
+    if result.refitted:
+        sentences.append(
+            "After it was scored, the winner was refitted on all "
+            f"{len(result.data.y_train) + len(result.data.y_test):,} rows, the test rows included, "
+            "and saved as best.keras. To score that model, use new data."
+        )
     if held < _FEW_HELD_ROWS:
         sentences.append("With so few held-out rows, the choices are rough. More data would help.")
     if unconverged := table.index[~table["converged"]].tolist():
@@ -129,13 +139,10 @@ def verdict(result: Comparison) -> list[str]:
 
 
 def _measures(row: dict[str, Any]) -> list[str]:
-    def loss(value: float) -> str:
-        return "-" if math.isnan(value) else f"{value:.3f}"
-
     return [
         f"{row['val_accuracy']:.1%}",
-        loss(row["val_log_loss"]),
+        f"{row['val_log_loss']:.3f}",
         f"{row['test_accuracy']:.1%}",
         f"{row['test_balanced_accuracy']:.1%}",
-        loss(row["test_log_loss"]),
+        f"{row['test_log_loss']:.3f}",
     ]

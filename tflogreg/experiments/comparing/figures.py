@@ -2,12 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from tflogreg.experiments.options import MODEL_TITLES
 from tflogreg.experiments.results import page
-from tflogreg.experiments.results.scores import wilson_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,24 +31,3 @@ def plot_paths(paths: pd.DataFrame, table: pd.DataFrame, column: str, ax: Axes) 
     if column == "val_accuracy":
         ax.yaxis.set_major_formatter(page.percent)
     page.tidy(ax)
-
-
-def plot_calibration(confidence: np.ndarray, is_right: np.ndarray, ax: Axes) -> None:
-    """Draw the share of right answers against the probability that the model gave them.
-
-    That probability sorts the rows into groups of equal size. Bars are 95% Wilson intervals.
-    """
-    groups = np.array_split(np.argsort(confidence), int(np.clip(len(confidence) // 15, 1, 10)))
-    sizes = np.array([len(group) for group in groups])
-    stated, right = (
-        np.array([v[group].mean() for group in groups]) for v in (confidence, is_right)
-    )
-    ax.plot([0, 1], [0, 1], "--", color="0.6", label="perfect calibration")
-    ax.vlines(stated, *wilson_interval(right, sizes), color=page.BLUE, alpha=0.4)
-    ax.plot(stated, right, "o-", color=page.BLUE, label="groups of test rows")
-    ax.set(xlabel="probability given to the predicted class", ylabel="share that is right")
-    ax.set(xlim=(0, 1.03), ylim=(0, 1.03))
-    ax.xaxis.set_major_formatter(page.percent)
-    ax.yaxis.set_major_formatter(page.percent)
-    page.tidy(ax)
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize=9)

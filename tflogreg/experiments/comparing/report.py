@@ -1,39 +1,34 @@
-"""The report of a comparison: the scores, the paths, and how the winner does on the test rows."""
+"""The report of a comparison: the scores, how the winner does, suspect labels, and the paths."""
 
-import contextlib
-import dataclasses
-import os
 from collections.abc import Iterable
 from html import escape
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from tflogreg import models
-from tflogreg.datasets import Data, images
+from tflogreg.datasets import Data
 from tflogreg.experiments.comparing import comparison, figures
 from tflogreg.experiments.comparing.comparison import Comparison
-from tflogreg.experiments.results import page
+from tflogreg.experiments.results import gallery, layout, page, reliability
+from tflogreg.families import logistic_family
 
-_MOST_MISTAKES = 10
-_PICTURE_SIDE = 160
+_MOST_SUSPECTS = 20
 
 
-def render(result: Comparison, test_scores: dict[str, np.ndarray], features: str) -> bytes:
-    """The page for a comparison, given each model's scores on the test rows."""
-    data, scores = result.data, test_scores[result.winner]
-    family = models.head_of(result.models[result.winner]).family
-    predicted = family.classes(scores)
-    confidence = family.probabilities(scores).max(axis=1) if family.has_probabilities else None
-    # With no probabilities, the most confident mistakes are those with the highest loss.
-    certainty = family.value(data.y_test, scores) if confidence is None else confidence
+def render(result: Comparison, scores: np.ndarray, suspects: pd.DataFrame, features: str) -> bytes:
+    """The page for a comparison, given the winner's scores on the test rows and its suspects."""
+    data, family = result.data, logistic_family(result.data.num_classes)
+    predicted, confidence = family.classes(scores), family.probabilities(scores).max(axis=1)
+    winner = f"the calibrated {comparison.title(result.winner)}"
     return page.document(
         f"Linear classifiers on {data.name}",
         [
             *_overview(result),
             *page.confusion(data, predicted),
-            *_mistakes(data, predicted, confidence, certainty),
-            *_calibration(result, test_scores),
+            *gallery.mistakes(data, predicted, confidence, confidence),
+            *reliability.section(winner, confidence, predicted == data.y_test),
+            *_suspects(data, suspects),
             *_paths(result),
             "<h2>Data</h2>",
             page.paragraph(*page.data_sentences(data, features)),
@@ -56,8 +51,8 @@ def _overview(result: Comparison) -> Iterable[str]:
     yield "</table></div>"
     yield page.paragraph(
         "Balanced accuracy is the mean of the accuracies on each class, so rare classes count as "
-        "much as common ones. Log loss measures the probabilities, and lower is better. A dash "
-        "marks a model that gives none. The winner is saved as best.keras.",
+        "much as common ones. Log loss measures the probabilities, and lower is better. Each "
+        "model is calibrated on its held-out scores. The winner is saved as best.keras.",
         kind="note",
     )
 
@@ -79,84 +74,32 @@ def _paths(result: Comparison) -> Iterable[str]:
         lines = [line for ax in grid[-1] for line in ax.get_lines()]
         figure.legend(handles=lines, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
 
+    scoring = "scored on a held-out tenth of the training rows"
+    if result.folds > 1:
+        scoring = f"scored by {result.folds}-fold cross-validation on the training rows"
     yield "<h2>How the regularisation was chosen</h2>"
     yield page.paragraph(
-        "Each model was fitted along a path from strong regularisation to weak, and scored on a "
-        "held-out tenth of the training rows. The ring marks the step with the lowest held-out "
-        "log loss or, for a model with no probabilities, the lowest value of its own loss. That "
-        "step was then fitted again on all the training rows."
+        f"Each model was fitted along a path from strong regularisation to weak, and {scoring}. "
+        "The figure shows the fits before calibration. The ring marks the step with the lowest "
+        "held-out log loss or, for a fit with no probabilities, the lowest value of its own loss. "
+        "That step was then fitted again on all the training rows."
     )
     yield page.plot(draw, "The regularisation paths", (10, 1 + 2.4 * len(columns)))
 
 
-def _calibration(result: Comparison, test_scores: dict[str, np.ndarray]) -> Iterable[str]:
-    """The section for the winner or, if it has no probabilities, for the model with the best."""
-    yield "<h2>Can the probabilities be trusted?</h2>"
-    log_losses = result.table.set_index("model")["val_log_loss"].dropna()
-    if log_losses.empty:
-        yield page.paragraph("These models give no probabilities. Softmax regression does.")
-        return
-    name = result.winner if result.winner in log_losses else log_losses.idxmin()
-    if name != result.winner:
-        yield page.paragraph("The winner gives none, so this is the model with the best ones.")
-    family = models.head_of(result.models[name]).family
-    confidence = family.probabilities(test_scores[name]).max(axis=1)
-    is_right = family.classes(test_scores[name]) == result.data.y_test
-    stated, right = confidence.mean(), is_right.mean()
-    margin = 1.96 * np.sqrt(np.sum(confidence * (1 - confidence))) / len(confidence)
-    answer = "On average, yes. They agree with the model's accuracy."
-    if abs(stated - right) > margin:
-        answer = f"The model is {'over' if stated > right else 'under'}confident."
-    text = page.paragraph(
-        f"On the test rows, {comparison.title(name)} gives its answers a mean probability "
-        f"of {stated:.1%}, and {right:.1%} of them are right."
-    ) + page.paragraph(
-        "Each point is a group of test rows with similar probabilities, and its bar is a 95% "
-        "interval. Points below the dashed line are overconfident.",
-        kind="note",
-    )
-    picture = page.plot(
-        lambda figure: figures.plot_calibration(confidence, is_right, figure.subplots()),
-        "Calibration plot",
-    )
-    yield f'<div class="question"><div><p><strong>{answer}</strong></p>{text}</div>{picture}</div>'
-
-
-def _mistakes(
-    data: Data, predicted: np.ndarray, confidence: np.ndarray | None, certainty: np.ndarray
-) -> Iterable[str]:
-    wrong = np.flatnonzero(predicted != data.y_test)
-    if data.image_shape is None or not len(wrong):
-        return
-    yield "<h2>The most confident mistakes</h2>"
+def _suspects(data: Data, suspects: pd.DataFrame) -> Iterable[str]:
+    judged = suspects.dropna()
+    doubted = judged[judged["class"] != judged["predicted"]]
+    yield "<h2>Which labels may be wrong?</h2>"
     yield page.paragraph(
-        "These are the test images that the best model gets wrong most firmly. They are the first "
-        "place to look for wrong labels."
+        f"The winner judged {len(judged):,} training and test rows, each by a fit that hadn't seen "
+        f"it, and disagrees with the labels of {len(doubted):,}. {layout.SUSPECTS} lists every "
+        "row, from the least likely label to the most likely. A row near the top may be "
+        "mislabelled, or only hard."
     )
-    top = os.path.commonpath([*map(os.path.dirname, data.test_files)] or ["."])
-    yield '<div class="pictures">'
-    for row in wrong[np.argsort(-certainty[wrong], kind="stable")[:_MOST_MISTAKES]]:
-        true, guess = (data.class_names[labels[row]] for labels in (data.y_test, predicted))
-        probability = "" if confidence is None else f" ({confidence[row]:.0%})"
-        name = os.path.relpath(data.test_files[row], top) if data.test_files else f"test row {row}"
-        picture = page.picture(_picture(data, row), name, _PICTURE_SIDE)
-        yield (
-            f"<figure>{picture}<figcaption>“{escape(true)}” taken for “{escape(guess)}”"
-            f"{probability}<br><small>{escape(name)}</small></figcaption></figure>"
-        )
-    yield "</div>"
-
-
-def _picture(data: Data, row: int) -> np.ndarray:
-    """A test image with values from 0 to 1. One from a file is read again at a viewable size."""
-    if data.test_files and data.image_format:
-        height, width = data.input_shape[:2]
-        scale = _PICTURE_SIDE / max(height, width)
-        height, width = max(1, round(height * scale)), max(1, round(width * scale))
-        with contextlib.suppress(images.UnreadableImage):  # It may have been moved since.
-            larger = dataclasses.replace(data.image_format, height=height, width=width)
-            return images.decode(data.test_files[row], larger) / 255
-    pixels = data.x_test[row].reshape(data.image_shape or ())[..., :3].astype(np.float64)
-    if data.has_byte_images:
-        return pixels / 255
-    return (pixels - pixels.min()) / (np.ptp(pixels) or 1)
+    if data.image_shape and len(doubted):
+        items = [
+            (row, file, f"Labelled “{name}”, but looks like “{predicted}” ({probability:.0%})")
+            for row, file, name, predicted, probability in doubted[:_MOST_SUSPECTS].itertuples()
+        ]
+        yield from gallery.pictures(data, items)

@@ -14,7 +14,7 @@ from tflogreg.datasets import Data
 from tflogreg.datasets.splits import VALIDATION_FRACTION
 
 FORMAT_VERSION = 3
-SETTINGS, RESULTS, PATHS = "settings.json", "results.csv", "paths.csv"
+SETTINGS, RESULTS, PATHS, SUSPECTS = "settings.json", "results.csv", "paths.csv", "suspects.csv"
 BEST_MODEL, REPORT, LOGS = "best.keras", "report.html", "tensorboard"
 _PACKAGES = (
     *("tensorflow", "keras", "keras-hub", "numpy", "scipy", "scikit-learn"),
@@ -41,8 +41,8 @@ def write_settings(folder: Path, command: str, data: Data, **settings: Any) -> N
             "test_rows": len(data.y_test),
             "notes": data.notes,
         },
-        **settings,
         "held_out": VALIDATION_FRACTION,
+        **settings,
         "versions": versions,
         "files": sorted([*os.listdir(folder), SETTINGS]),
     }
