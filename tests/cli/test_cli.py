@@ -54,6 +54,10 @@ def test_flags_set_each_axis(tmp_path, capsys):
         ("compare digits --out out --models forest", "forest"),
         ("compare digits --out out --features patchs", "patchs"),
         ("compare digits --out out --image-size 0", "image_size"),
+        ("compare digits --out out --labels a.csv", "folder of images"),
+        ("evaluate nowhere digits --out out", "nowhere"),
+        ("predict . a.jpg --top 0", "top"),
+        ("predict . a.jpg --min-probability 90", "from 0 to 1"),
         ("predict nowhere a.jpg --out out.csv", "nowhere"),
     ],
 )
@@ -75,7 +79,7 @@ for command in ["-h", "sweep -h", "compare -h", "predict -h", "sweep digits --ep
 for flags in ["--l2 -1", "--optimizer adma", "--normalize x", "--features a.keras", "--seed -1"]:
     assert main(["sweep", "digits", *flags.split()]) == 2
 assert main(["compare", "digits", "--models", "x"]) == main(["compare", "a.npz"]) == 2
-assert main(["predict", "a", "b"]) == 2
+assert main(["predict", "a", "b"]) == main(["evaluate", "a", "digits"]) == 2
 assert not {"tensorflow", "keras", "pandas", "sklearn", "matplotlib"} & set(sys.modules)
 """
     command = [sys.executable, "-c", code]

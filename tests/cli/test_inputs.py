@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tflogreg import datasets
 from tflogreg.cli import main
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -78,6 +79,18 @@ def test_a_model_with_damaged_weights_is_named(capsys, command):
     assert main(command.split()) == 2
     message = capsys.readouterr().err
     assert "best.keras" in message and "checksum" in message
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It sets POSIX modes.")
+def test_predict_keeps_the_users_folders_and_a_private_files_mode():
+    (mine := Path("o/.unfinished-thesis/old/a.txt")).parent.mkdir(parents=True)
+    mine.write_text("mine")
+    (out := Path("o/labels.csv")).touch(0o600)
+    assert main(["predict", "run", "photos", "--out", str(out), "--overwrite"]) == 0
+    assert (mine.read_text(), out.stat().st_mode & 0o777) == ("mine", 0o600)
+    # The output names files from the working folder, and serves as a labels file.
+    data = datasets.load("photos", labels=out)
+    assert (len(data.y_train), data.class_names) == (16, ("blue", "red"))
 
 
 def test_standard_output_is_utf8_in_any_locale(monkeypatch):

@@ -48,6 +48,7 @@ SAVED = {
     "reversed": "\n".join(reversed(ROWS)),
     "case of names": CLEAN.replace(".jpg", ".JPG"),
     "case of classes": CLEAN.replace("cat", "Cat", 1),
+    "typed by hand": CLEAN.replace("cat", "cat.", 1).replace("1.jpg,cat", "1.jpg,ｃａｔ"),
     "accents": CLEAN.replace("é", "e\u0301"),
     "no endings": CLEAN.replace(".jpg", ""),
     "no zeros": CLEAN.replace(".jpg", "").replace("00", ""),

@@ -89,12 +89,12 @@ class Data:
         counts = np.bincount(self.y_train, minlength=self.num_classes) + tested
         # Largest first, so that a shortened list still ends with any class that is a stray folder.
         order = np.argsort(-counts, kind="stable")
-        sizes = _shortened([f"{self.class_names[i]!r} ({counts[i]:,})" for i in order])
+        sizes = shortened([f"{self.class_names[i]!r} ({counts[i]:,})" for i in order])
         sentences = [f"The classes, with their numbers of rows, are {sizes}."]
         if untested := [repr(self.class_names[i]) for i in order if not tested[i]]:
             sentences.append(
                 f"The test scores say nothing about the {len(untested):,} class(es) with no test "
-                f"rows: {_shortened(untested)}."
+                f"rows: {shortened(untested)}."
             )
         return sentences
 
@@ -105,7 +105,7 @@ class Data:
         )
 
 
-def _shortened(items: list[str]) -> str:
+def shortened(items: list[str]) -> str:
     """The items with commas between them. Of a long list, only the two ends are shown."""
     if (hidden := len(items) - 2 * _SHOWN_AT_EACH_END) > 1:
         items = [*items[:_SHOWN_AT_EACH_END], f"… {hidden:,} more …", *items[-_SHOWN_AT_EACH_END:]]

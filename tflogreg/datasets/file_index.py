@@ -50,4 +50,5 @@ def _parts(name: str) -> _Parts:
 
 def _folded(parts: _Parts) -> _Parts:
     # A spreadsheet drops the leading zeros of a name that is a number.
-    return tuple(re.sub(r"^0+(?=\d+$)", "", part.casefold()) for part in parts)
+    plain = (unicodedata.normalize("NFKC", part).casefold() for part in parts)
+    return tuple(re.sub(r"^0+(?=\d+$)", "", part) for part in plain)

@@ -28,8 +28,11 @@ def as_text(name: str) -> str:
 
 def is_image(entry: os.DirEntry[str]) -> bool:
     """Whether an entry is meant as an image. A broken link counts, so that it gets reported."""
-    is_named_so = entry.name.lower().endswith(SUFFIXES)
-    return is_named_so and (os.path.isfile(entry) or not os.path.exists(entry))
+    if not entry.name.lower().endswith(SUFFIXES):
+        return False
+    if entry.is_symlink():
+        return os.path.isfile(entry) or not os.path.exists(entry)
+    return entry.is_file()
 
 
 def is_folder(entry: os.DirEntry[str]) -> bool:

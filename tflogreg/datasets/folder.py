@@ -27,7 +27,10 @@ def list_folder(root: Path, known: Collection[str] = ()) -> Listing:
     skipped: list[str] = []
     notes: list[str] = []
     top = _unwrapped(root, skipped, known)
-    if splits := _find_splits(top):
+    splits = _find_splits(top)
+    if splits and known:
+        train, test = _list_for_scoring(splits, skipped)
+    elif splits:
         train, test = _list_splits(top, splits, skipped, notes)
     else:
         train, test = _list_classes(top, skipped), {}
@@ -131,6 +134,15 @@ def _list_splits(
             "held-out rows are drawn."
         )
     return {name: paths + validation.get(name, []) for name, paths in train.items()}, test
+
+
+def _list_for_scoring(splits: dict[str, Path], skipped: list[str]) -> tuple[Classes, Classes]:
+    """Like `_list_splits`, but a trained model has its classes, so the splits may have any."""
+    found = {
+        split: {name: paths for name, paths in _list_classes(folder, skipped).items() if paths}
+        for split, folder in splits.items()
+    }
+    return found["train"], found.get("test") or found.get("validation", {})
 
 
 def _check_training_classes(folder: Path, train: Classes) -> None:

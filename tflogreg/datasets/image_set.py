@@ -45,6 +45,11 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self._rows)
 
+    @property
+    def sources(self) -> list[ImageSource]:
+        """What each image is decoded from."""
+        return [self._sources[row] for row in self._rows.tolist()]
+
     def subset(self, rows: Any) -> ImageSet:
         """Some of the images, still undecoded."""
         return ImageSet(self._sources, self._format, self._rows[rows])

@@ -166,11 +166,12 @@ def _labels(path: Path, rows: list[_Row], notes: list[str]) -> dict[str, str]:
 
 
 def _spellings(labels: list[str], notes: list[str]) -> dict[str, str]:
-    """The commonest spelling of each label, among those that differ only in case and spaces."""
+    """The commonest spelling of each label, whatever its case, spaces and full stop."""
     groups = defaultdict(list)
     for label, _ in Counter(labels).most_common():
+        plain = " ".join(unicodedata.normalize("NFKC", label).split()).rstrip(".")
         # Where the classes are single letters, A and a are two of them.
-        groups[" ".join(label.casefold().split()) if len(label) > 1 else label].append(label)
+        groups[plain.casefold() if len(plain) > 1 else plain].append(label)
     for first, *others in groups.values():
         if others:
             notes.append(f"The class {first!r} is also written {', '.join(map(repr, others))}.")

@@ -1,37 +1,37 @@
 """The rows of a source that a trained model is scored on."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tflogreg.datasets import npz, sources
-from tflogreg.datasets.data import ArrayOrImages
+from tflogreg.datasets.image_set import ImageSet
+from tflogreg.datasets.images import ImageSource
 from tflogreg.datasets.sizing import Sizing
 
 
 @dataclass(frozen=True, eq=False)
 class LabelledRows:
-    """Rows, or the paths of image files, each with the name of its class."""
+    """An array's rows, or images that are still to be decoded, each with the name of its class."""
 
     name: str
-    rows: ArrayOrImages | list[str]
+    rows: np.ndarray | Sequence[ImageSource]
     labels: list[str]
     notes: list[str]
 
 
-def open_labelled(
-    request: sources.Request, sizing: Sizing, class_names: Collection[str]
-) -> LabelledRows:
+def open_labelled(request: sources.Request, class_names: Collection[str]) -> LabelledRows:
     """The test part of a source or, if it has none, all of it. One class is enough.
 
     `class_names` tells the folder of a single class from one that is wrapped around the data.
     """
     path = request.locate()
     if path is None:
-        data = sources.open_source(request.source, sizing)
+        data = sources.open_source(request.source, Sizing())
         labels = [data.class_names[label] for label in data.y_test]
-        return LabelledRows(data.name, data.x_test, labels, [_only_test_note(len(data.y_train))])
+        rows = data.x_test.sources if isinstance(data.x_test, ImageSet) else data.x_test
+        return LabelledRows(data.name, rows, labels, [_only_test_note(len(data.y_train))])
     if path.is_file():
         x, y, note = npz.labelled_rows(path)
         return LabelledRows(path.name, x, np.asarray(y, str).tolist(), [note])

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tflogreg.experiments.comparing.comparison import Comparison
     from tflogreg.experiments.comparing.run import compare
+    from tflogreg.experiments.evaluating.evaluation import Evaluation
+    from tflogreg.experiments.evaluating.run import evaluate
     from tflogreg.experiments.predicting.run import PredictResult, predict
     from tflogreg.experiments.sweeping.effects import Finding, findings
     from tflogreg.experiments.sweeping.figures import plot_effect, weight_images
@@ -18,11 +20,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Comparison",
+    "Evaluation",
     "Finding",
     "Grid",
     "PredictResult",
     "SweepResult",
     "compare",
+    "evaluate",
     "findings",
     "plot_effect",
     "predict",
@@ -33,6 +37,8 @@ __all__ = [
 _DEFINED_IN = {
     "comparing.comparison": ("Comparison",),
     "comparing.run": ("compare",),
+    "evaluating.evaluation": ("Evaluation",),
+    "evaluating.run": ("evaluate",),
     "sweeping.effects": ("Finding", "findings"),
     "sweeping.figures": ("plot_effect", "weight_images"),
     "sweeping.grid": ("Grid",),

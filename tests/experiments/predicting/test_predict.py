@@ -175,3 +175,10 @@ def test_links_that_lead_nowhere_do_not_stop_the_rest(trained, tmp_path):
     rows, result = labels(trained[0] / "run", [tmp_path, tmp_path / "loop.npy"])
     assert [Path(row["file"]).name for row in rows] == ["z.png"]
     assert [Path(name).name for name in result.unreadable] == ["loop", "loop.jpg", "loop.npy"]
+
+
+def test_the_scores_of_format_1_as_a_spreadsheet_saves_them_get_a_message(tmp_path):
+    results = shutil.copytree(STORED / "0.1" / "compare", tmp_path / "run") / "results.csv"
+    results.write_text(results.read_text().replace(",", ";"))
+    with pytest.raises(ValueError, match=r"results\.csv.*\.keras files as MODEL"):
+        labels(results.parent, STORED / "0.1" / "folders.npz")

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -83,18 +84,37 @@ def _best_file(folder: Path) -> Path:
             f"MODEL must be a folder that `sweep` or `compare` wrote, or a .keras file. Received: "
             f"{folder}, which has no readable {layout.SETTINGS} of theirs."
         )
-    if settings["format_version"] > layout.FORMAT_VERSION:
+    if int(settings["format_version"]) > layout.FORMAT_VERSION:
         raise ValueError(
             f"{folder} has format {settings['format_version']}, and this tflogreg reads formats up "
             f"to {layout.FORMAT_VERSION}. Upgrade tflogreg."
         )
+    if settings.get("command") == "evaluate":
+        raise ValueError(
+            f"MODEL must be a folder that `sweep` or `compare` wrote. Received: {folder}, which "
+            f"holds only the scores of {settings['model']}."
+        )
     if layout.BEST_MODEL in settings["files"]:
         return folder / layout.BEST_MODEL
-    # A comparison of format 1 named no winner and recorded no log loss. Equal log losses make
-    # the rule prefer the most accurate of the models that have probabilities.
-    table, data = pd.read_csv(folder / layout.RESULTS), settings["data"]
+    try:
+        return folder / f"{_winner_of_format_1(folder, settings['data'])}.keras"
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{folder / layout.RESULTS} must be as `compare` wrote it, to tell the best model. "
+            f"It has been changed ({error!r}), so give one of the folder's .keras files as MODEL."
+        ) from error
+
+
+def _winner_of_format_1(folder: Path, data: dict[str, Any]) -> str:
+    """Such a comparison named no winner and recorded no log loss.
+
+    Equal log losses make the rule prefer the most accurate of the models that have probabilities.
+    """
+    table = pd.read_csv(folder / layout.RESULTS)
     options.checked_models(table["model"].tolist())
+    if not table["val_accuracy"].between(0, 1).all():
+        raise ValueError("an accuracy is not from 0 to 1")
     families = [FAMILIES[name](len(data["class_names"])) for name in table["model"]]
     table["val_log_loss"] = [0.0 if family.has_probabilities else np.nan for family in families]
     held_rows = max(1, round(VALIDATION_FRACTION * data["train_rows"]))
-    return folder / f"{ranked_finalists(table, held_rows)[0]}.keras"
+    return ranked_finalists(table, held_rows)[0]

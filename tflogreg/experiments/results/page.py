@@ -78,7 +78,7 @@ def confusion(data: Data, predicted: np.ndarray) -> Iterable[str]:
         for (true, guess), count in counts.most_common()
         if true != guess
     ]
-    yield "<h2>The best model's confusion matrix</h2>"
+    yield "<h2>The model's confusion matrix</h2>"
     yield paragraph(
         "Each cell counts the test rows of one true class (down) and predicted class (across).",
         f"The commonest mistakes: {'; '.join(mistakes[:3])}."

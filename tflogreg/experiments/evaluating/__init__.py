@@ -1,0 +1,1 @@
+"""`evaluate`: the scores of a saved model on labelled data."""
