@@ -162,9 +162,12 @@ def test_an_interrupt_that_a_library_replaces_still_ends_the_run(tmp_path, monke
 )
 def test_a_signal_ends_a_real_run_with_no_file_traceback_or_log_noise(tmp_path, number, cue):
     command = ["sweep", "digits", "--out", str(tmp_path / "out"), "--epochs", "1000000"]
-    flags = [] if cue == "Training" else ["-X", "importtime"]  # This shows that start-up has begun.
+    flags = ["-X", "importtime", "-m", "tflogreg"]  # This shows that start-up has begun.
+    if cue == "Training":  # The bar is drawn only on a terminal.
+        code = "import sys; sys.stderr.isatty = lambda: True; import tflogreg.cli as cli; "
+        flags = ["-c", code + "sys.exit(cli.main())"]
     with subprocess.Popen(
-        [sys.executable, *flags, "-m", "tflogreg", *command],
+        [sys.executable, *flags, *command],
         env=ENVIRONMENT,
         stderr=subprocess.PIPE,
         text=True,

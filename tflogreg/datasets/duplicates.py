@@ -21,7 +21,7 @@ def find_groups(sources: Sequence[ImageSource] | np.ndarray) -> np.ndarray:
     first: dict[bytes, int] = {}
     for row, size in enumerate(sizes):
         if counts[size] > 1:
-            groups[row] = first.setdefault(_digest(sources[row]), row)
+            groups[row] = first.setdefault(digest(sources[row]), row)
     return groups
 
 
@@ -57,7 +57,7 @@ def describe(
     ]
 
 
-def _digest(source: ImageSource) -> bytes:
+def digest(source: ImageSource) -> bytes:
     if isinstance(source, str):
         with open(source, "rb", buffering=0) as file:
             source = file.read()

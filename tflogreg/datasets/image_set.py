@@ -91,7 +91,11 @@ def open_images(
             f"In the {len(deep):,} image(s) with more than 8 bits a channel, values from "
             f"{value_range[0]:g} to {value_range[1]:g} are mapped to 0–255."
         )
-    image_format = ImageFormat(*size, sizing.channels, sizing.crop, value_range)
+    # Images that are never scaled aren't cropped either. That is left to the backbone's model.
+    crop = 1.0 if sizes == {size} else sizing.crop
+    image_format = ImageFormat(
+        *size, sizing.channels, crop, value_range, sizing.framing, sizing.interpolation
+    )
     decoded = [info.pixels for info in infos if info.pixels is not None]
     if sizes == {size} and len(decoded) == len(infos):
         return np.array(decoded), image_format, notes

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from tflogreg.datasets import bit_depth, large_jpeg, png_metadata, small_jpeg
+from tflogreg.datasets.framing import Framing, kept_shares
 
 # A file with one of these endings is meant as an image, so it is either read or reported.
 SUFFIXES = (
@@ -39,6 +40,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_DRAFT_MARGIN = 2.5  # A JPEG that is decoded at this many times the final size scales as if whole.
 
 # A file's path, a file's content, or pixels of dtype uint8.
 type ImageSource = str | bytes | np.ndarray
@@ -58,6 +60,7 @@ class ImageFormat:
         crop: the share of each side that the crop keeps. Some backbones expect less than 1.
         value_range: the values that become 0 and 255 in images of more than 8 bits.
             With `None`, each such image gets the range that suits its own values.
+        framing, interpolation: how a pretrained backbone expects its images to be scaled.
     """
 
     height: int
@@ -65,6 +68,8 @@ class ImageFormat:
     channels: int = 3
     crop: float = 1.0
     value_range: tuple[float, float] | None = None
+    framing: Framing = "cover"
+    interpolation: str = "bicubic"
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -134,6 +139,8 @@ def decode(source: ImageSource, image_format: ImageFormat) -> np.ndarray:
         size = size[::-1] if orientation in _SIDEWAYS else size
         if image.size == size:
             return _upright(_converted(image, image_format.channels), orientation)
+        if image_format.framing != "cover":
+            return _for_checkpoint(image, orientation, image_format)
 
         scale = max(size[0] / image.width, size[1] / image.height) / image_format.crop
         # A JPEG can be decoded at a half, a quarter or an eighth of its size, which is much faster.
@@ -142,10 +149,29 @@ def decode(source: ImageSource, image_format: ImageFormat) -> np.ndarray:
         width, height = reduced[1][2:] if reduced else image.size
         left = max(0.0, width * (1 - size[0] / scale / full_width) / 2)
         top = max(0.0, height * (1 - size[1] / scale / full_height) / 2)
+        method = Image.Resampling[image_format.interpolation.upper()]
         resized = _converted(image, image_format.channels).resize(
-            size, Image.Resampling.BICUBIC, (left, top, width - left, height - top), reducing_gap=3
+            size, method, (left, top, width - left, height - top), reducing_gap=3
         )
         return _upright(resized, orientation)
+
+
+def _for_checkpoint(image: Image.Image, orientation: int, image_format: ImageFormat) -> np.ndarray:
+    """The image as a checkpoint's own library scales it, which is upright and in a single step."""
+    size, order = image_format.shape[:2], -1 if orientation in _SIDEWAYS else 1
+    old_width, old_height = image.size[::order]
+    left, top, right, bottom = kept_shares(
+        (old_height, old_width), size, image_format.crop, image_format.framing
+    )
+    least = math.ceil(_DRAFT_MARGIN * max(size) / image_format.crop)
+    reduced = image.draft(None, (least, least))
+    width, height = (reduced[1][2:] if reduced else image.size)[::order]
+    image = _converted(image, image_format.channels)
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+    method = Image.Resampling[image_format.interpolation.upper()]
+    box = (left * width, top * height, right * width, bottom * height)
+    return _upright(image.resize(size[::-1], method, box), 1)
 
 
 def _orientation(image: Image.Image) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tflogreg import memory
+from tflogreg.datasets.framing import Framing
 
 DEFAULT_SIDE = 32
 MAX_SIDE = 4096
@@ -23,7 +24,7 @@ class Sizing:
         backbone: the size that the features' backbone expects.
         default: the size for images that don't share one that fits.
         max_shared_pixels: the most pixels of a shared size that is kept.
-        channels, crop: as in `ImageFormat`.
+        channels, crop, framing, interpolation: as in `ImageFormat`.
     """
 
     requested: Size | None = None
@@ -32,6 +33,8 @@ class Sizing:
     max_shared_pixels: int = 640 * 480
     channels: int = 3
     crop: float = 1.0
+    framing: Framing = "cover"
+    interpolation: str = "bicubic"
 
     def choose(self, sizes: Collection[Size], count: int) -> tuple[Size, list[str]]:
         """The size for `count` images of these distinct `sizes`, and a note if any is scaled."""
@@ -47,10 +50,10 @@ class Sizing:
             reason = "the default; --image-size sets another"
         size = size or self.default
         found = f"are {described(shared)}" if shared else f"have {len(sizes):,} different sizes"
-        return size, [
-            f"The images {found}. They are scaled and centre-cropped to {described(size)} "
-            f"({reason})."
-        ]
+        how = (
+            "scaled" if (self.framing, self.crop) == ("stretch", 1) else "scaled and centre-cropped"
+        )
+        return size, [f"The images {found}. They are {how} to {described(size)} ({reason})."]
 
     def keeps(self, size: Size, count: int) -> bool:
         """Whether `count` images that all have this size are small enough to keep it."""

@@ -11,6 +11,7 @@ from tflogreg.layers.metadata import Metadata
 from tflogreg.layers.ordinal import OrdinalHead
 from tflogreg.layers.patches import PatchFeatures
 from tflogreg.layers.regularizers import ScaledL1L2
+from tflogreg.layers.resample import Resample
 from tflogreg.layers.standardize import Standardize
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "OrdinalHead",
     "PatchFeatures",
     "Probabilities",
+    "Resample",
     "ScaledL1L2",
     "SigmoidCrossEntropy",
     "SoftmaxCrossEntropy",

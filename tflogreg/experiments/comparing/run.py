@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-from tqdm import tqdm
 
 from tflogreg import datasets, solvers
 from tflogreg.datasets.sizing import ImageSize
@@ -20,6 +19,7 @@ from tflogreg.experiments.comparing.comparison import Comparison, ranked_finalis
 from tflogreg.experiments.comparing.folds import Folds
 from tflogreg.experiments.comparing.winner import Winner
 from tflogreg.experiments.features.extraction import Extraction, extract, scaled
+from tflogreg.experiments.progress import progress_bar
 from tflogreg.experiments.results import layout, scores, writing
 
 _HAVE_LIMITS = ("ovo", "lda")  # "ovo" limits the number of classes, and "lda" that of features.
@@ -74,12 +74,12 @@ def compare(
     # Each model's file would hold another copy of a backbone.
     has_backbone = options.feature_kind(features) in ("file", "preset")
     to_save = [] if has_backbone and (models is None or len(names) == 1) else names
-    files += [layout.SUSPECTS, *(f"{name}.keras" for name in to_save)]
+    files += [layout.SUSPECTS, layout.FEATURES, *(f"{name}.keras" for name in to_save)]
     request = Request(data, labels, skip_unreadable)
     writing.check_not_input(out, [features, labels])
     with writing.result_folder(out, files, overwrite) as folder:
         began = time.perf_counter()
-        extraction = extract(request, features, image_size, seed, progress)
+        extraction = extract(request, features, image_size, seed, progress, out, folder)
         result, winner = _compare(extraction, names, models is None, seed, progress, began)
         if folder is not None:
             has_split = not isinstance(data, datasets.Data) and result.data.source_rows is not None
@@ -101,9 +101,7 @@ def _compare(
     folds = Folds.for_choosing(x, data, seed)
 
     chosen, notes = {}, []
-    with tqdm(
-        desc="Fitting", bar_format="{desc}: {n} fits, {elapsed}", disable=not progress
-    ) as bar:
+    with progress_bar(progress, desc="Fitting", bar_format="{desc}: {n} fits, {elapsed}") as bar:
         # The models with limits go first, so that they refuse before time is spent on the others.
         for name in sorted(names, key=lambda name: name not in _HAVE_LIMITS):
             try:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from tflogreg import datasets
 from tflogreg.datasets.data import ArrayOrImages
@@ -20,6 +19,7 @@ from tflogreg.experiments.evaluating.evaluation import Evaluation, listed
 from tflogreg.experiments.predicting.input_files import Location, check_model
 from tflogreg.experiments.predicting.saved_model import SavedModel, open_model
 from tflogreg.experiments.predicting.scorer import Scorer
+from tflogreg.experiments.progress import progress_bar
 from tflogreg.experiments.results import layout, writing
 from tflogreg.experiments.results.scores import measure
 
@@ -138,7 +138,7 @@ def _matches(labels: Sequence[str], class_names: Sequence[str]) -> dict[str, str
 
 def _scores(scorer: Scorer, x: ArrayOrImages, progress: bool) -> np.ndarray:
     scores = np.empty((len(x), scorer.family.num_scores))
-    with tqdm(desc="Scoring", total=len(x), unit=" rows", disable=not progress) as bar:
+    with progress_bar(progress, desc="Scoring", total=len(x), unit=" rows") as bar:
         for start in range(0, len(x), scorer.batch_size):
             rows = slice(start, start + scorer.batch_size)
             scores[rows] = scorer.scores(scorer.shaped(x[rows]))

@@ -1,6 +1,7 @@
 """Opening a data set for some kind of features, and computing them once."""
 
 import dataclasses
+import hashlib
 import math
 import os
 from collections.abc import Iterator
@@ -8,7 +9,6 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from tqdm import tqdm
 
 from tflogreg import layers, memory
 from tflogreg.datasets import Data, Source
@@ -18,12 +18,14 @@ from tflogreg.datasets.sources import Request, open_source
 from tflogreg.experiments import options
 from tflogreg.experiments.features import presets
 from tflogreg.experiments.features.backbones import Backbone
-from tflogreg.experiments.results import keras_models
+from tflogreg.experiments.features.cache import FeatureCache
+from tflogreg.experiments.progress import progress_bar
+from tflogreg.experiments.results import keras_models, layout, writing
 from tflogreg.layers import tensors
 from tflogreg.layers.patches import MAX_PIXELS
 
 _VALUES_PER_BATCH = 2**22
-_ROWS_PER_BACKBONE_BATCH = 16  # A network's activations are many times larger than its input.
+_ROWS_PER_BACKBONE_BATCH = 8  # A network's activations are many times larger than its input.
 # float32 keeps seven digits, so it resolves a column whose values differ in the fourth.
 _LEAST_RELATIVE_SPREAD = 1e-3
 
@@ -43,27 +45,39 @@ def extract(
     image_size: ImageSize,
     seed: int,
     progress: bool,
+    out: writing.Destination | None = None,
+    folder: Path | None = None,
 ) -> Extraction:
-    """Open a data set and compute its features. For `"pixels"`, those are the rows themselves."""
+    """Open a data set and compute its features. For `"pixels"`, those are the rows themselves.
+
+    Features that the result folder `out` has kept are reused, and all are kept in `folder`.
+    """
     kind, size = options.feature_kind(features), checked_size(image_size)
     if kind == "pixels":
         data = open_source(source, Sizing(size)).in_memory()
         return Extraction(data, [], data)
     if kind == "patches":
         data = open_source(source, Sizing(size, max_shared_pixels=MAX_PIXELS))
-        layer = _adapted_patches(data, seed)
-        return _extraction(data, layer, _rows_per_batch(data.x_train), progress)
-
-    name = os.path.expanduser(features)
-    if kind == "file":
-        backbone = Backbone(keras_models.load_keras_file(Path(name)), name)
+        layer, identity = _adapted_patches(data, seed), kind
+        batch_size = _rows_per_batch(data.x_train)
     else:
-        model, crop = presets.load_preset(name, size)
-        backbone = Backbone(model, name, crop, needs_bytes=True)
-    data = open_source(source, backbone.sizing(size))
-    layer, notes = backbone.on(data)
-    data = dataclasses.replace(data, notes=(*data.notes, *notes))
-    return _extraction(data, layer, _ROWS_PER_BACKBONE_BATCH, progress)
+        name = os.path.expanduser(features)
+        backbone = _from_file(name) if kind == "file" else presets.load_preset(name, size)
+        data, layer, identity = backbone.on(open_source(source, backbone.sizing(size)))
+        batch_size = min(_ROWS_PER_BACKBONE_BATCH, _rows_per_batch(data.x_train))
+
+    model = keras.Sequential([keras.Input(data.input_shape, dtype="float32"), layer])
+    width = model.output_shape[1]
+    _require_memory(data, width, "float32")
+    parts = [np.empty((len(y), width), np.float32) for y in (data.y_train, data.y_test)]
+    if out is None or folder is None:
+        _compute(model, data, parts, [np.arange(len(part)) for part in parts], batch_size, progress)
+    else:
+        cache = FeatureCache(data, layer, identity)
+        lacking = cache.fill(Path(out).expanduser() / layout.FEATURES, parts)
+        _compute(model, data, parts, lacking, batch_size, progress)
+        cache.write(folder / layout.FEATURES, parts)
+    return Extraction(data, [layer], dataclasses.replace(data, x_train=parts[0], x_test=parts[1]))
 
 
 def scaled(extraction: Extraction) -> tuple[list[keras.Layer], np.ndarray, np.ndarray]:
@@ -118,23 +132,38 @@ def _adapted_patches(data: Data, seed: int) -> layers.PatchFeatures:
     return layer
 
 
-def _extraction(data: Data, layer: keras.Layer, batch_size: int, progress: bool) -> Extraction:
-    model = keras.Sequential([keras.Input(data.input_shape, dtype="float32"), layer])
-    width, compute = model.output_shape[1], keras_models.batch_function(model)
-    _require_memory(data, width, "float32")
-    train, test = (np.empty((len(y), width), np.float32) for y in (data.y_train, data.y_test))
-    total = len(train) + len(test)
-    with tqdm(desc="Features", total=total, unit=" rows", disable=not progress) as bar:
-        for x, features in ((data.x_train, train), (data.x_test, test)):
-            for rows in _slices(len(x), batch_size):
-                features[rows] = batch = compute(x[rows])
-                if not np.isfinite(batch).all():
+def _from_file(name: str) -> Backbone:
+    model = keras_models.load_keras_file(Path(name))
+    with open(name, "rb") as file:
+        return Backbone(model, name, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def _compute(
+    model: keras.Model,
+    data: Data,
+    parts: list[np.ndarray],
+    lacking: list[np.ndarray],
+    batch_size: int,
+    progress: bool,
+) -> None:
+    """Fill in the `lacking` rows of the training and the test features."""
+    total = sum(map(len, lacking))
+    if not total:
+        return
+    compute = keras_models.batch_function(model)
+    batch_size = min(batch_size, sum(map(len, parts)))
+    with progress_bar(progress, desc="Features", total=total, unit=" rows") as bar:
+        for x, features, rows in zip((data.x_train, data.x_test), parts, lacking, strict=True):
+            for chosen in (rows[some] for some in _slices(len(rows), batch_size)):
+                # Rounding depends on a batch's length, so a short one is filled up with repeats.
+                batch = np.resize(x[chosen], (batch_size, *data.input_shape))
+                features[chosen] = computed = compute(batch)[: len(chosen)]
+                if not np.isfinite(computed).all():
                     raise ValueError(
                         "The features must be finite. Received: NaN or infinity. Check the "
                         "backbone's weights, and that it takes rows on this scale."
                     )
-                bar.update(len(batch))
-    return Extraction(data, [layer], dataclasses.replace(data, x_train=train, x_test=test))
+                bar.update(len(chosen))
 
 
 def _require_memory(data: Data, width: int, dtype: str) -> None:

@@ -6,22 +6,25 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from PIL import Image
 
-from tflogreg.datasets.sizing import Size
+from tflogreg.datasets.framing import Framing
+from tflogreg.datasets.sizing import Size, Sizing
 from tflogreg.experiments import options
+from tflogreg.experiments.features.backbones import Backbone
 
 
 class _Preprocessing(NamedTuple):
     size: Size
-    crop: float  # The share of each side that the centre crop keeps.
+    sizing: Sizing  # The crop, the framing and the interpolation.
     scale: np.ndarray  # Each channel's pixels, from 0 to 255, become pixels * scale + offset.
     offset: np.ndarray
 
 
-def load_preset(preset: str, size: Size | None) -> tuple[keras.Model, float]:
-    """A model from RGB images on the 0–255 scale to feature vectors, and the crop that it expects.
+def load_preset(preset: str, size: Size | None) -> Backbone:
+    """A backbone from RGB images on the 0–255 scale to feature vectors.
 
-    The model takes images of the given `size`, or else of the checkpoint's.
+    It takes images of the given `size`, or else of the checkpoint's.
     """
     keras_hub = options.import_keras_hub(f"The preset {preset}")
     try:
@@ -41,7 +44,10 @@ def load_preset(preset: str, size: Size | None) -> tuple[keras.Model, float]:
     # A vision transformer with a class token is trained to summarise the image in that token.
     if any(weight.name in ("cls_token", "class_token") for weight in backbone.weights):
         outputs = keras.tree.map_structure(lambda tokens: tokens[:, 0], outputs)
-    return keras.Model(images, outputs), preprocessing.crop
+    config = {**backbone.get_config(), "name": None}  # Keras numbers the names in each process.
+    identity = repr([type(backbone), config, scale, offset, keras_hub.__version__])
+    model = keras.Model(images, outputs)
+    return Backbone(model, preset, identity, preprocessing.sizing, needs_bytes=True)
 
 
 def _from_processor(preset: str) -> _Preprocessing | None:
@@ -56,9 +62,15 @@ def _from_processor(preset: str) -> _Preprocessing | None:
     mean, deviation = np.zeros(3), np.ones(3)
     if config.get("do_normalize", True):
         mean, deviation = mean + config["image_mean"], deviation * config["image_std"]
-    return _Preprocessing(
-        size, min(1.0, size[0] / resized[0]), factor / deviation, -mean / deviation
+    keeps_proportions = isinstance(config["size"], dict) and config["size"].get("shortest_edge")
+    sizing = Sizing(
+        crop=min(1.0, size[0] / resized[0]),
+        framing="transformers" if keeps_proportions else "stretch",
+        interpolation=Image.Resampling(
+            config.get("resample", Image.Resampling.BILINEAR)
+        ).name.lower(),
     )
+    return _Preprocessing(size, sizing, factor / deviation, -mean / deviation)
 
 
 def _from_converter(keras_hub: Any, preset: str) -> _Preprocessing:
@@ -70,8 +82,15 @@ def _from_converter(keras_hub: Any, preset: str) -> _Preprocessing:
     size = height, width
     black, white = (np.asarray(converter(np.full((1, *size, 3), v, "float32"))) for v in (0, 255))
     black, white = black[0, height // 2, width // 2], white[0, height // 2, width // 2]
-    crop = _read_json(preset, "config.json").get("pretrained_cfg", {}).get("crop_pct", 1.0)
-    return _Preprocessing(size, min(1.0, crop), (white - black) / 255, black)
+    framing: Framing = "cover" if converter.crop_to_aspect_ratio else "stretch"
+    crop, interpolation = 1.0, converter.interpolation
+    if timm := _read_json(preset, "config.json").get("pretrained_cfg"):
+        framing = "stretch" if timm.get("crop_mode") == "squash" else "timm"
+        crop = min(1.0, height / int(height / timm.get("crop_pct", 1.0)))
+        interpolation = timm["interpolation"]
+    # Pillow has one Lanczos filter, and Keras has lanczos3 and lanczos5.
+    sizing = Sizing(crop=crop, framing=framing, interpolation=interpolation.rstrip("35"))
+    return _Preprocessing(size, sizing, (white - black) / 255, black)
 
 
 def _size(value: int | dict[str, int]) -> Size:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
-from tqdm import tqdm
 
 from tflogreg.datasets import npz
 from tflogreg.datasets.image_set import decode_each
@@ -20,6 +19,7 @@ from tflogreg.experiments.predicting.input_files import Location, is_array_file,
 from tflogreg.experiments.predicting.label_table import LabelTable, RowOrigin
 from tflogreg.experiments.predicting.saved_model import SavedModel, open_model
 from tflogreg.experiments.predicting.scorer import Scorer
+from tflogreg.experiments.progress import progress_bar
 from tflogreg.experiments.results import writing
 
 
@@ -75,7 +75,7 @@ def predict(
         labeller = _Labeller(opened, files, top, min_probability)
         table = LabelTable(out, files)
         total = None if any(map(is_array_file, files)) else len(files)
-        with tqdm(desc="Labelling", total=total, unit=" rows", disable=not progress) as bar:
+        with progress_bar(progress, desc="Labelling", total=total, unit=" rows") as bar:
             for sources, rows in labeller.batches():
                 table.write(labeller.label(sources, rows))
                 bar.update(len(sources))

@@ -16,6 +16,7 @@ from tflogreg.datasets.splits import VALIDATION_FRACTION
 FORMAT_VERSION = 3
 SETTINGS, RESULTS, PATHS, SUSPECTS = "settings.json", "results.csv", "paths.csv", "suspects.csv"
 BEST_MODEL, REPORT, LOGS = "best.keras", "report.html", "tensorboard"
+FEATURES = "kept-features.npz"
 _PACKAGES = (
     *("tensorflow", "keras", "keras-hub", "numpy", "scipy", "scikit-learn"),
     *("pillow", "tensorboard"),

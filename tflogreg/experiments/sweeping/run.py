@@ -75,8 +75,8 @@ def sweep(
     names = (layout.RESULTS, layout.BEST_MODEL, layout.REPORT, layout.LOGS, layout.SETTINGS)
     request = Request(data, labels, skip_unreadable)
     writing.check_not_input(out, [features, labels])
-    with writing.result_folder(out, names, overwrite) as folder:
-        extraction = extract(request, features, image_size, grid.seed, progress)
+    with writing.result_folder(out, [*names, layout.FEATURES], overwrite) as folder:
+        extraction = extract(request, features, image_size, grid.seed, progress, out, folder)
         table, best = train_grid(extraction.features, grid, progress)
         model = best.model(extraction.data, extraction.preprocessing)
         if folder is not None:

@@ -17,6 +17,7 @@ from tflogreg import memory, models
 from tflogreg.datasets import Data
 from tflogreg.datasets.splits import VALIDATION_FRACTION, stratified_split
 from tflogreg.experiments.features.extraction import precision_for
+from tflogreg.experiments.progress import progress_bar
 from tflogreg.experiments.results import keras_models
 from tflogreg.experiments.sweeping.grid import AXES, Grid
 from tflogreg.experiments.sweeping.optimizers import saveable
@@ -67,7 +68,7 @@ def train_grid(data: Data, grid: Grid, progress: bool) -> tuple[pd.DataFrame, Be
         f"Training {len(grid):,} runs: {{percentage:3.0f}}%|{{bar}}| {{elapsed}}<{{remaining}}"
     )
     with (
-        tqdm(total=total, disable=not progress, bar_format=bar_format) as bar,
+        progress_bar(progress, total=total, bar_format=bar_format) as bar,
         ThreadPoolExecutor(min(_MAX_THREADS, joblib.cpu_count())) as pool,
     ):
         try:
