@@ -38,7 +38,7 @@ def test_flags_set_each_axis(tmp_path, capsys):
         "seed": {5, 6},
     }
     printed = capsys.readouterr()
-    assert "100%" in printed.err
+    assert "100%" not in printed.err  # A log gets no progress bars.
     assert f"{table.test_accuracy[0]:.4f}" in printed.out
     assert f"tensorboard --logdir '{tmp_path / 'my runs' / 'tensorboard'}'" in printed.out
     assert main(command) == 2
