@@ -79,6 +79,16 @@ def test_every_model_gives_nearly_the_true_probabilities(shares):
         assert found < 1.07 * log_loss(data.y_test, truth[1000:]), name
 
 
+def test_calibration_keeps_the_accuracy_of_a_vote_among_many_classes():
+    digits = datasets.load("digits")
+    few = dataclasses.replace(digits, x_train=digits.x_train[:500], y_train=digits.y_train[:500])
+    result = compare(few, "ovo", progress=False)
+    votes, row = result.paths.loc[result.paths.val_loss.idxmin()], result.table.iloc[0]
+    assert row.val_accuracy > votes.val_accuracy - 0.01
+    probabilities = models.predict_proba(result.models["ovo"], digits.x_test)
+    assert row.test_log_loss == pytest.approx(log_loss(digits.y_test, probabilities), 1e-3)
+
+
 def test_perfect_held_out_scores_do_not_make_unrelated_rows_certain():
     x, y, _ = blobs(150, 20, width=60)
     unrelated = np.random.default_rng(1).normal(x.mean(axis=0), x.std(axis=0) / 2, (100, 60))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import keras
 import numpy as np
 from scipy import optimize, special
 
@@ -16,8 +17,7 @@ _LOG_FACTOR_LIMIT = 50.0
 class Calibration(NamedTuple):
     """A factor for all of a family's scores, and an offset for each class.
 
-    The result is linear in the scores, so it can be folded into the weights. It has the scores of
-    `logistic_family`, whatever `family` is.
+    The calibrated scores are those of `logistic_family`, whatever `family` is.
     """
 
     family: Family
@@ -27,10 +27,20 @@ class Calibration(NamedTuple):
     def scores(self, scores: np.ndarray) -> np.ndarray:
         return _as_logistic(self.factor * _by_class(self.family, scores) + self.offsets)
 
-    def weights(self, fit: solvers.Fit) -> list[np.ndarray]:
-        """The kernel and the bias that give the calibrated scores of `fit`."""
-        kernel = _as_logistic(self.factor * _by_class(self.family, fit.kernel))
-        return [kernel, self.scores(fit.bias.astype(np.float64))]
+    def layers(self, fit: solvers.Fit, dtype: str) -> tuple[list[keras.Layer], list[np.ndarray]]:
+        """Any layers before the head, and the head's weights, for the calibrated `fit`."""
+        if not isinstance(self.family, OneVsOne):
+            kernel = _as_logistic(self.factor * _by_class(self.family, fit.kernel))
+            return [], [kernel, self.scores(fit.bias.astype(np.float64))]
+        # This is `_by_class` in Keras's own layers, which every export format has.
+        classes = self.family.num_classes
+        kernel, bias = (_defeats(self.family, weights) for weights in fit[:2])
+        dense = keras.layers.Dense(bias.size, trainable=False, dtype=dtype)
+        dense.build((None, len(kernel)))
+        dense.set_weights([kernel.reshape(len(kernel), -1), bias.ravel()])
+        worst = keras.layers.GlobalMaxPooling1D("channels_last", dtype=dtype)
+        layers = [dense, keras.layers.Reshape(bias.shape, dtype=dtype), worst]
+        return layers, [-self.factor * np.eye(classes), self.offsets]
 
 
 def calibrate(family: Family, scores: np.ndarray, y: np.ndarray, counts: np.ndarray) -> Calibration:
@@ -67,12 +77,24 @@ def calibrate(family: Family, scores: np.ndarray, y: np.ndarray, counts: np.ndar
 
 
 def _by_class(family: Family, scores: np.ndarray) -> np.ndarray:
-    """One score a class. For pairs, they are those whose differences come closest to the pairs'."""
+    """One score a class. With pairs, it is the class's margin over its hardest rival.
+
+    A class that wins all its pairs then comes first, as it does in a vote. The sum of a class's
+    margins would be linear, but it is less accurate than the vote.
+    """
     if family.num_scores == 1:
         return np.concatenate([-scores, scores], axis=-1) / 2
     if isinstance(family, OneVsOne):
-        return family.tally(scores)[1] / family.num_classes
+        return -_defeats(family, scores).max(axis=-2)
     return scores
+
+
+def _defeats(family: OneVsOne, scores: np.ndarray) -> np.ndarray:
+    """By how much each class (on the last axis) loses to each of its rivals (on the one before)."""
+    by_loser = np.argsort(np.concatenate(family.pairs), kind="stable")
+    return np.concatenate([scores, -scores], axis=-1)[
+        ..., by_loser.reshape(family.num_classes, -1).T
+    ]
 
 
 def _as_logistic(by_class: np.ndarray) -> np.ndarray:

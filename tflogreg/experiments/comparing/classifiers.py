@@ -115,11 +115,12 @@ class Classifier:
         fit: solvers.Fit | None = None,
     ) -> keras.Model:
         """The calibrated model of `fit`, or else of the fit that `finish` scored."""
+        layers, weights = self._calibration.layers(fit or self._fit, dtype)
         return keras_models.build_model(
             data,
-            preprocessing,
+            [*preprocessing, *layers],
             self._calibrated_family,
-            self._calibration.weights(fit or self._fit),
+            weights,
             dtype,
             l2=self._strength if self.parameter == "l2" else 0.0,
             optimizer="sgd",  # Any other would save slots as large as the weights.
