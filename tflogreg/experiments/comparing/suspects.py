@@ -11,7 +11,7 @@ from tflogreg.families import logistic_family
 
 
 def rank(data: Data, rows: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
-    """All the rows, from the one whose label has the lowest probability to the highest.
+    """All the rows, in rising order of the odds of their label against the likeliest other class.
 
     `scores` are those of `rows`, from fits that didn't see them. Rows are numbered through the
     training rows and then the test rows. Those with no score come last, with no prediction.
@@ -27,10 +27,12 @@ def rank(data: Data, rows: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
         index=rows,
         dtype=object,  # pandas's own strings can't hold a name that isn't valid Unicode.
     )
-    support = np.full(len(y), np.inf)
-    support[rows] = log_probabilities[np.arange(len(rows)), y[rows]]
+    is_label = y[rows, None] == np.arange(data.num_classes)
+    rival = log_probabilities.max(axis=1, where=~is_label, initial=-np.inf)
+    log_odds = np.full(len(y), np.inf)
+    log_odds[rows] = log_probabilities[is_label] - rival
     table = pd.DataFrame({"file": row_names(data), "class": names[y]}, dtype=object).join(judged)
-    return table.iloc[np.argsort(support, kind="stable")]
+    return table.iloc[np.argsort(log_odds, kind="stable")]
 
 
 def row_names(data: Data) -> list[str]:
