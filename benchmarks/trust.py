@@ -17,6 +17,7 @@ from sklearn.metrics import log_loss
 
 from benchmarks.measure import print_table
 from tflogreg import datasets, experiments, models, solvers
+from tflogreg.datasets.sources import Request
 from tflogreg.experiments.comparing.classifiers import FAMILIES
 from tflogreg.experiments.features.extraction import extract
 from tflogreg.experiments.results.scores import measure
@@ -30,7 +31,7 @@ def compute_pool(cifar, preset, path):
             Path(work, folder.name).mkdir()
             for file in sorted(folder.iterdir())[:POOL_PER_CLASS]:
                 Path(work, folder.name, file.name).symlink_to(file)
-        data = extract(datasets.sources.Request(work), preset, None, 0, True).features
+        data = extract(Request(work), preset, None, 0, True).features
     x, y = np.concatenate([data.x_train, data.x_test]), np.concatenate([data.y_train, data.y_test])
     np.savez(path, x=x, y=y)
 

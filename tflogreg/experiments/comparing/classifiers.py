@@ -101,7 +101,7 @@ class Classifier:
     def cross_validate(self, folds: Folds) -> np.ndarray:
         """The calibrated scores of the rows `folds.held`, with the chosen regularisation."""
         options = {"tol": _PATH_TOLERANCE, "start": self._fit}
-        fits = []
+        fits: list[solvers.Fit] = []
         for fold in range(len(folds.parts)):
             fits += self._fits(folds.design(fold), [self._strength], **options)
             folds.release()
