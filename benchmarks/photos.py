@@ -1,7 +1,7 @@
 """Reading and labelling photos of mixed sizes, and the accuracy of pretrained features.
 
     python -m benchmarks.photos FOLDER {reading,phone,predict}
-    python -m benchmarks.photos CIFAR features [--features PRESET]
+    python -m benchmarks.photos CIFAR {features,again} [--features PRESET]
 
 The first three cases fill FOLDER with synthetic JPEG photos, unless it already holds them.
 CIFAR holds train/<class>/ and test/<class>/ images.
@@ -9,6 +9,8 @@ CIFAR holds train/<class>/ and test/<class>/ images.
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -131,21 +133,58 @@ def predict(root, arguments):
     )
 
 
+def link_some(classes, target, count):
+    """Fills `target` with links to the first `count` images of each class."""
+    for folder in classes.iterdir():
+        (target / folder.name).mkdir(parents=True)
+        for file in sorted(folder.iterdir())[:count]:
+            (target / folder.name / file.name).symlink_to(file)
+
+
 def features(root, arguments):
     """`compare` on 600 training and 400 test images of CIFAR-10."""
     with tempfile.TemporaryDirectory() as work:
         for part, count in [("train", 60), ("test", 40)]:
-            for folder in (root / part).iterdir():
-                Path(work, part, folder.name).mkdir(parents=True)
-                for file in sorted(folder.iterdir())[:count]:
-                    Path(work, part, folder.name, file.name).symlink_to(file)
+            link_some(root / part, Path(work, part), count)
         result = experiments.compare(work, features=arguments.features, progress=False)
     print(result.summary())
     print(f"Loading the backbone and computing features took {result.feature_seconds:.0f} s.")
 
 
+def again(root, arguments):
+    """The whole command on 600 images of CIFAR-10, before and after ten of them change class."""
+    with tempfile.TemporaryDirectory() as work:
+        photos, out = Path(work, "photos"), Path(work, "run")
+        link_some(root / "train", photos, 60)
+        command = [sys.executable, "-m", "tflogreg", "compare", photos, "--out", out]
+        command += ["--features", arguments.features, "--overwrite"]
+
+        def seconds():
+            return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))[0]
+
+        first = seconds()
+        source, target = sorted(photos.iterdir())[:2]
+        for file in sorted(source.iterdir())[:10]:
+            file.rename(target / f"moved-{file.name}")
+        second = seconds()
+        size = sum(file.stat().st_size for file in out.iterdir())
+        model = (out / "best.keras").stat().st_size
+    print_table(
+        ["First run", "Second run", "Ratio", "The folder", "`best.keras`"],
+        [
+            [
+                f"{first:.1f} s",
+                f"{second:.1f} s",
+                f"{second / first:.2f}",
+                f"{size / 1e6:.1f} MB",
+                f"{model / 1e6:.1f} MB",
+            ]
+        ],
+    )
+
+
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (reading, phone, predict, features)}
+    cases = {case.__name__: case for case in (reading, phone, predict, features, again)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("case", choices=cases)

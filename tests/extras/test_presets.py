@@ -5,31 +5,53 @@ import keras_hub
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.datasets import load_sample_image
 
-from tflogreg import experiments
+from tests.runtimes import run_exported
+from tflogreg import datasets, experiments, models
 from tflogreg.experiments.features.extraction import extract
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter is deprecated")
 
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "facebook/dinov2-small"])
-def test_a_presets_features_equal_those_computed_by_hand(tmp_path, name):
-    random = np.random.default_rng(0)
-    for i in range(10):
-        (tmp_path / str(i % 2)).mkdir(exist_ok=True)
-        image = Image.fromarray(random.integers(0, 256, (6, 6, 3), np.uint8))
-        side = 256 if "dino" in name else 236  # The crop of 224 keeps 87.5% or 95%.
-        image.resize((side, side)).save(tmp_path / str(i % 2) / f"{i}.png")
-    extraction = extract(tmp_path, f"hf://{name}", None, 0, False)
+DINO, RESNET = "hf://facebook/dinov2-small", "hf://timm/resnet18.a1_in1k"
+IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+# What Transformers and timm do to a photo of 640×427: its new size, the filter, the corner of the
+# crop, and the mean and deviation that normalise it.
+STEPS = {
+    DINO: ((383, 256), Image.Resampling.BICUBIC, (79, 16), IMAGENET),
+    RESNET: ((352, 235), Image.Resampling.BICUBIC, (64, 6), IMAGENET),
+    "hf://google/vit-base-patch16-224": ((224, 224), Image.Resampling.BILINEAR, (0, 0), (0.5, 0.5)),
+}
+PHOTOS = np.stack([load_sample_image(name) for name in ("china.jpg", "flower.jpg")])
 
-    margin = (side - 224) // 2
-    x = np.stack([np.asarray(Image.open(file)) for file in extraction.data.test_files])
-    x = (x[:, margin:-margin, margin:-margin] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    network = keras_hub.models.Backbone.from_preset(f"hf://{name}", image_shape=(224, 224, 3))
-    if "dino" in name:
-        expected, tolerance = network({"images": x}).numpy()[:, 0], 1e-4
-    else:  # 224 / 0.95 is no whole number of pixels, so the images differ by a fifth of one.
-        expected, tolerance = network(x).numpy().mean(axis=(1, 2)), 0.03
-    error = np.linalg.norm(extraction.features.x_test - expected) / np.linalg.norm(expected)
-    assert error < tolerance
 
-    experiments.compare(extraction.data, "lda", features=f"hf://{name}", out=tmp_path / "run")
-    assert len(keras.models.load_model(tmp_path / "run" / "best.keras").trainable_variables) == 2
+@pytest.mark.parametrize("name", STEPS)
+def test_files_and_arrays_get_the_checkpoints_features(tmp_path, name):
+    size, method, (left, top), (mean, deviation) = STEPS[name]
+    x = np.stack([Image.fromarray(photo).resize(size, method) for photo in PHOTOS])
+    x = (x[:, top : top + 224, left : left + 224] / 255 - mean) / deviation
+    network = keras_hub.models.Backbone.from_preset(name, image_shape=(224, 224, 3))
+    outputs = network(keras.tree.map_structure(lambda _: x, network.input)).numpy()
+    expected = outputs.mean(axis=(1, 2)) if name == RESNET else outputs[:, 0]
+
+    for part in ("train", "test"):
+        for i, photo in enumerate(PHOTOS):
+            (tmp_path / part / str(i)).mkdir(parents=True)
+            Image.fromarray(photo).save(tmp_path / part / str(i) / "photo.bmp")
+    for data in (tmp_path, datasets.from_arrays(PHOTOS, [0, 1], PHOTOS, [0, 1])):
+        found = extract(data, name, None, 0, False).features.x_test
+        # This is a cosine above 0.9999.
+        assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", [DINO, RESNET])
+def test_each_runtime_gives_a_presets_probabilities(tmp_path, name):
+    x = np.concatenate([PHOTOS[:, i : i + 40, 300:360] for i in range(0, 360, 60)])
+    data = datasets.from_arrays(x[:10], [0, 1] * 5, x[10:], [0, 1])
+    experiments.compare(data, "softmax", features=name, out=tmp_path / "run")
+    model = keras.models.load_model(tmp_path / "run" / "best.keras")
+    assert len(model.trainable_variables) == 2
+    expected = models.predict_proba(model, x[9:])
+    for out in ("model.onnx", "model.tflite", "served"):
+        result = experiments.export(tmp_path / "run", tmp_path / out)
+        np.testing.assert_allclose(run_exported(result.path, x[9:])[0], expected, atol=1e-3)

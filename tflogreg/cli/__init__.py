@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tflogreg.cli import compare, evaluate, interrupts, predict, sweep
+from tflogreg.cli import compare, evaluate, export, interrupts, predict, sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         suggest_on_error=True,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (compare, sweep, evaluate, predict):
+    for command in (compare, sweep, evaluate, predict, export):
         command.add_command(commands)
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may have no code for a class's name.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tflogreg.experiments.comparing.run import compare
     from tflogreg.experiments.evaluating.evaluation import Evaluation
     from tflogreg.experiments.evaluating.run import evaluate
+    from tflogreg.experiments.exporting.run import ExportResult, export
     from tflogreg.experiments.predicting.run import PredictResult, predict
     from tflogreg.experiments.sweeping.effects import Finding, findings
     from tflogreg.experiments.sweeping.figures import plot_effect, weight_images
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
 __all__ = [
     "Comparison",
     "Evaluation",
+    "ExportResult",
     "Finding",
     "Grid",
     "PredictResult",
     "SweepResult",
     "compare",
     "evaluate",
+    "export",
     "findings",
     "plot_effect",
     "predict",
@@ -39,6 +42,7 @@ _DEFINED_IN = {
     "comparing.run": ("compare",),
     "evaluating.evaluation": ("Evaluation",),
     "evaluating.run": ("evaluate",),
+    "exporting.run": ("ExportResult", "export"),
     "sweeping.effects": ("Finding", "findings"),
     "sweeping.figures": ("plot_effect", "weight_images"),
     "sweeping.grid": ("Grid",),

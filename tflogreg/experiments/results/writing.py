@@ -29,10 +29,10 @@ def result_folder(
         return
     out = Path(out).expanduser()
     check_folder(out, names, overwrite)
-    with _work_folder(out) as work:
+    with work_folder(out) as work:
         yield work
         check_folder(out, names, overwrite)  # Another run may have finished in the meantime.
-        _swap(work, out)
+        swap(work, out, own_files(out), own_files(work))
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def result_file(out: Destination, overwrite: bool) -> Iterator[Path]:
     out = Path(out).expanduser()
     check_file(out, overwrite)
     out = out.resolve()
-    with _work_folder(out.parent) as work:
+    with work_folder(out.parent) as work:
         yield work / out.name
         check_file(out, overwrite)
         _inherit_mode(work / out.name, out)
@@ -98,7 +98,7 @@ def check_not_input(out: Destination | None, inputs: Iterable[Destination | None
 
 
 @contextmanager
-def _work_folder(out: Path) -> Iterator[Path]:
+def work_folder(out: Path) -> Iterator[Path]:
     """A hidden folder inside `out`. If the block fails, any folders made for it are removed."""
     created = [folder for folder in (out, *out.parents) if not folder.exists()]
     try:
@@ -109,13 +109,12 @@ def _work_folder(out: Path) -> Iterator[Path]:
         _remove_if_empty(created)
 
 
-def _swap(work: Path, out: Path) -> None:
-    """Replace the results in `out` by those in `work`, or leave them as they were.
+def swap(work: Path, out: Path, earlier: list[Path], new: list[Path]) -> None:
+    """Replace the `earlier` files in `out` by the `new` ones in `work`, or change nothing.
 
-    The old settings.json leaves first and the new one arrives last, so a mixture of two runs is
-    never taken for a result.
+    Each list ends with the file that describes the others. The old one leaves first and the new one
+    arrives last, so a mixture of two runs is never taken for a result.
     """
-    earlier, new = own_files(out), own_files(work)
     for file in new:
         _inherit_mode(work / file, out / file)
     # This is outside `work`, so that the earlier results survive even if they can't be moved back.

@@ -1,0 +1,1 @@
+"""`export`: a saved model as an ONNX file, a TFLite file or a SavedModel."""

@@ -1,0 +1,74 @@
+"""Writing a Keras model in each format, with only the operations that its runtime has."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tflogreg import layers
+from tflogreg.layers.resample import separably
+
+
+def write(model: keras.Model, kind: str, path: Path) -> None:
+    """Export `model`, whose layers may be changed on the way."""
+    taken = model.inputs[0]
+    signature = [tf.TensorSpec((None, *taken.shape[1:]), taken.dtype, name="inputs")]
+    options = {"verbose": False, "input_signature": signature}
+    if kind == "saved_model":
+        model.export(path, **options)
+        return
+    for layer in _all_layers(model):
+        if isinstance(layer, keras.layers.Resizing) and layer.interpolation == "bicubic":
+            _resize_by_products(layer)
+    if kind == "onnx":
+        model.export(path, format="onnx", **options)
+        _mend_onnx(path)
+    else:
+        builtins = {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}
+        model.export(path, format="litert", target_spec=builtins, **options)
+
+
+def _all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
+    yield layer
+    is_frozen = isinstance(layer, layers.Frozen)
+    for inner in [layer.model] if is_frozen else getattr(layer, "layers", []):
+        yield from _all_layers(inner)
+
+
+def _resize_by_products(layer: keras.layers.Resizing) -> None:
+    """Makes a bicubic layer, which TFLite lacks and release 0.2 saved, two matrix products."""
+    shape = (layer.get_build_config() or {}).get("input_shape") or layer.input.shape
+    if None in shape[1:] or layer.pad_to_aspect_ratio or layer.data_format != "channels_last":
+        return
+    height, width = shape[1:3]
+    resize = layer.call
+    # Lit rows of pixels reveal the one matrix, and lit columns the other.
+    down = [resize(np.outer(row, np.ones(width))[None, ..., None]) for row in np.eye(height)]
+    across = [resize(np.outer(np.ones(height), row)[None, ..., None]) for row in np.eye(width)]
+    matrices = np.array([x[0, 0, :, 0] for x in across]), np.array([x[0, :, 0, 0] for x in down])
+    layer.call = lambda images, training=None: separably(images, *matrices)
+
+
+def _mend_onnx(path: Path) -> None:
+    """Spells out `Erfc`, which the exact GELU needs and ONNX lacks, and checks the result."""
+    import onnx
+
+    model = onnx.load(path)
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type != "Erfc":
+            nodes.append(node)
+            continue
+        erf, one = f"{node.output[0]}/erf", f"{node.output[0]}/one"
+        value = onnx.numpy_helper.from_array(np.array(1, np.float32))
+        nodes += [
+            onnx.helper.make_node("Erf", node.input, [erf]),
+            onnx.helper.make_node("Constant", [], [one], value=value),
+            onnx.helper.make_node("Sub", [one, erf], node.output),
+        ]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    onnx.checker.check_model(model)  # tf2onnx only logs the operations that it can't convert.
+    onnx.save(model, path)
