@@ -169,18 +169,9 @@ def again(root, arguments):
         second = seconds()
         size = sum(file.stat().st_size for file in out.iterdir())
         model = (out / "best.keras").stat().st_size
-    print_table(
-        ["First run", "Second run", "Ratio", "The folder", "`best.keras`"],
-        [
-            [
-                f"{first:.1f} s",
-                f"{second:.1f} s",
-                f"{second / first:.2f}",
-                f"{size / 1e6:.1f} MB",
-                f"{model / 1e6:.1f} MB",
-            ]
-        ],
-    )
+    row = [f"{first:.1f} s", f"{second:.1f} s", f"{second / first:.2f}"]
+    row += [f"{size / 1e6:.1f} MB", f"{model / 1e6:.1f} MB"]
+    print_table(["First run", "Second run", "Ratio", "The folder", "`best.keras`"], [row])
 
 
 if __name__ == "__main__":
