@@ -23,8 +23,7 @@ def write(model: keras.Model, kind: str, path: Path) -> None:
         if isinstance(layer, keras.layers.Resizing) and layer.interpolation == "bicubic":
             _resize_by_products(layer)
     if kind == "onnx":
-        model.export(path, format="onnx", **options)
-        _mend_onnx(path)
+        _write_onnx(model, signature, path)
     else:
         builtins = {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}
         model.export(path, format="litert", target_spec=builtins, **options)
@@ -51,11 +50,13 @@ def _resize_by_products(layer: keras.layers.Resizing) -> None:
     layer.call = lambda images, training=None: separably(images, *matrices)
 
 
-def _mend_onnx(path: Path) -> None:
+def _write_onnx(keras_model: keras.Model, signature: list[tf.TensorSpec], path: Path) -> None:
     """Spells out `Erfc`, which the exact GELU needs and ONNX lacks, and checks the result."""
     import onnx
+    import tf2onnx
 
-    model = onnx.load(path)
+    serve = tf.function(lambda inputs: keras_model(inputs, training=False), autograph=False)
+    model = tf2onnx.convert.from_function(serve, signature)[0]
     nodes = []
     for node in model.graph.node:
         if node.op_type != "Erfc":

@@ -77,9 +77,7 @@ def _with_class_scores(model: keras.Model) -> keras.Model:
         scores = layers.Votes(family)(scores)
     elif family.num_scores == 1:
         scores = keras.ops.concatenate([-scores, scores], axis=1)
-    served = functional(inputs, scores)
-    served(inputs)  # Keras exports to ONNX only a model that has been called.
-    return served
+    return functional(inputs, scores)
 
 
 def _described(saved: SavedModel, has_probabilities: bool) -> str:
