@@ -1,5 +1,9 @@
 """Pretrained presets as features. They need the `pretrained` extra and the network."""
 
+import json
+from pathlib import Path
+
+import huggingface_hub
 import keras
 import keras_hub
 import numpy as np
@@ -44,11 +48,23 @@ def test_files_and_arrays_get_the_checkpoints_features(tmp_path, name):
         assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
 
 
+def with_two_blocks(name, folder):
+    """A transformer's checkpoint without its later blocks, which only repeat the operations."""
+    folder.mkdir()
+    for file in ("config.json", "preprocessor_config.json", "model.safetensors"):
+        source = huggingface_hub.hf_hub_download(name.removeprefix("hf://"), file)
+        Path(source).copy(folder / file)
+    config = json.loads((folder / "config.json").read_bytes())
+    (folder / "config.json").write_text(json.dumps({**config, "num_hidden_layers": 2}))
+    return folder
+
+
 @pytest.mark.parametrize("name", [DINO, RESNET])
 def test_each_runtime_gives_a_presets_probabilities(tmp_path, name):
     x = np.concatenate([PHOTOS[:, i : i + 40, 300:360] for i in range(0, 360, 60)])
     data = datasets.from_arrays(x[:10], [0, 1] * 5, x[10:], [0, 1])
-    experiments.compare(data, "softmax", features=name, out=tmp_path / "run")
+    preset = with_two_blocks(name, tmp_path / "preset") if name == DINO else name
+    experiments.compare(data, "softmax", features=preset, out=tmp_path / "run")
     model = keras.models.load_model(tmp_path / "run" / "best.keras")
     assert len(model.trainable_variables) == 2
     expected = models.predict_proba(model, x[9:])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -50,26 +51,24 @@ def _resize_by_products(layer: keras.layers.Resizing) -> None:
     layer.call = lambda images, training=None: separably(images, *matrices)
 
 
-def _write_onnx(keras_model: keras.Model, signature: list[tf.TensorSpec], path: Path) -> None:
-    """Spells out `Erfc`, which the exact GELU needs and ONNX lacks, and checks the result."""
+def _write_onnx(model: keras.Model, signature: list[tf.TensorSpec], path: Path) -> None:
     import onnx
     import tf2onnx
 
-    serve = tf.function(lambda inputs: keras_model(inputs, training=False), autograph=False)
-    model = tf2onnx.convert.from_function(serve, signature)[0]
-    nodes = []
-    for node in model.graph.node:
-        if node.op_type != "Erfc":
-            nodes.append(node)
-            continue
-        erf, one = f"{node.output[0]}/erf", f"{node.output[0]}/one"
-        value = onnx.numpy_helper.from_array(np.array(1, np.float32))
-        nodes += [
-            onnx.helper.make_node("Erf", node.input, [erf]),
-            onnx.helper.make_node("Constant", [], [one], value=value),
-            onnx.helper.make_node("Sub", [one, erf], node.output),
-        ]
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
-    onnx.checker.check_model(model)  # tf2onnx only logs the operations that it can't convert.
-    onnx.save(model, path)
+    serve = tf.function(lambda inputs: model(inputs, training=False), autograph=False)
+    converted, _ = tf2onnx.convert.from_function(serve, signature, custom_rewriter=[_without_erfc])
+    onnx.checker.check_model(converted)  # tf2onnx only logs the operations that it can't convert.
+    path.write_bytes(converted.SerializeToString())
+
+
+def _without_erfc(graph: Any, nodes: list[Any]) -> list[Any]:
+    """Rewrites each `Erfc`, which the exact GELU needs and ONNX lacks, as 1 - `Erf`."""
+    import tf2onnx
+
+    for node in [node for node in nodes if node.type == "Erfc"]:
+        dtype = tf2onnx.utils.map_onnx_to_numpy_type(graph.get_dtype(node.input[0]))
+        one = graph.make_const(f"{node.name}/one", np.ones((), dtype))
+        erf = graph.make_node("Erf", [node.input[0]])
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
+    return graph.get_nodes()
