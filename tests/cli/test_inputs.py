@@ -99,3 +99,13 @@ def test_standard_output_is_utf8_in_any_locale(monkeypatch):
     assert main(["predict", "run", "猫.png", "--top", "2", "--min-probability", "0.5"]) == 0
     lines = stream.buffer.getvalue().decode().splitlines()
     assert [line.split(",")[:2] for line in lines[1:]] == [["猫.png", "red"], ["猫.png", ""]]
+
+
+@pytest.mark.parametrize(("release", "command"), [("0.1", "compare --models lda"), ("0.2", SWEEP)])
+def test_a_folder_of_an_earlier_format_is_overwritten(release, command):
+    shutil.copytree(STORED / release / "compare", "old")
+    name, *flags = command.split()
+    flags += ["--labels", "labels.csv", "--out", "old", "--overwrite"]
+    assert main([name, "photos", *flags, "--features", "run/best.keras"]) == 0
+    assert not Path("old/softmax.keras").exists()
+    assert main(["evaluate", "old", "photos", "--labels", "labels.csv"]) == 0
