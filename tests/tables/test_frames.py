@@ -249,8 +249,8 @@ def test_an_outcome_whose_levels_differ_only_in_spaces_is_refused(kind):
         (LogisticRegression(), (table, "y")),
         (LogisticRegression(formula="y ~ dose"), (table,)),
         (LinearDiscriminantAnalysis(), (doses, table["y"])),
+        (LogisticRegression(), (doses, np.array(answers))),
     ]:
         with pytest.raises(ValueError, match=r"'y' has levels that differ only in spaces.*'yes '"):
             estimator.fit(*arguments)
-    for as_given in (np.array(answers), pd.Categorical(answers)):
-        assert len(LogisticRegression().fit(doses, as_given).classes_) == 3
+    assert len(LogisticRegression().fit(doses, pd.Categorical(answers)).classes_) == 3

@@ -155,6 +155,12 @@ def test_every_optimizer_that_keras_can_build_by_name_is_known():
     assert {name for name in names if not name.endswith("optimizer")} <= set(OPTIMIZER_NAMES)
 
 
+def test_the_saved_model_holds_no_optimizer_slots(tmp_path):
+    run(dataclasses.replace(SMALL, optimizer="adam", learning_rate=None, l2=0), out=tmp_path)
+    optimizer = keras.models.load_model(tmp_path / "best.keras").optimizer
+    assert [variable.shape for variable in optimizer.variables] == [(), ()]
+
+
 def test_a_run_with_the_users_own_schedule_is_saved_so_that_it_loads(tmp_path):
     inner = keras.optimizers.SGD(lambda: 0.5)
     grid = dataclasses.replace(SMALL, learning_rate=None, l2=0)

@@ -59,6 +59,13 @@ def saveable(optimizer: Optimizer) -> Optimizer:
     return copy_optimizer(copy, learning_rate=first_rate(copy))
 
 
+def has_slots(optimizer: Optimizer) -> bool:
+    """Whether it keeps numbers of its own for each weight, as Adam and momentum do."""
+    copy = copy_optimizer(optimizer)
+    copy.build([keras.Variable(np.zeros((2, 2)))])
+    return any(variable.ndim for variable in copy.variables)
+
+
 def _schedule(optimizer: Optimizer) -> Any:
     rate = vars(optimizer).get(OPTIMIZER_RATE)
     return rate if callable(rate) else None

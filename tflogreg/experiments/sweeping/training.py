@@ -20,7 +20,7 @@ from tflogreg.experiments.features.extraction import precision_for
 from tflogreg.experiments.progress import progress_bar
 from tflogreg.experiments.results import keras_models
 from tflogreg.experiments.sweeping.grid import AXES, Grid
-from tflogreg.experiments.sweeping.optimizers import saveable
+from tflogreg.experiments.sweeping.optimizers import has_slots, saveable
 from tflogreg.experiments.sweeping.stack import Stack, can_stack, evaluate
 
 STACK_BYTES = 2**26
@@ -55,7 +55,8 @@ class BestRun(NamedTuple):
             self.template.inputs[0].dtype,
             l1=self.row["l1"],
             l2=self.row["l2"],
-            optimizer=saveable(self.optimizer),
+            # Slots would make the file several times as large, and hold nothing but zeros.
+            optimizer="sgd" if has_slots(self.optimizer) else saveable(self.optimizer),
         )
 
 
