@@ -25,7 +25,8 @@ from tflogreg.layers import tensors
 from tflogreg.layers.patches import MAX_PIXELS
 
 _VALUES_PER_BATCH = 2**22
-_ROWS_PER_BACKBONE_BATCH = 8  # A network's activations are many times larger than its input.
+_ROWS_PER_BACKBONE_BATCH = 16  # A network's activations are many times larger than its input.
+_ROWS_PER_PATCHES_BATCH = 128
 # float32 keeps seven digits, so it resolves a column whose values differ in the fourth.
 _LEAST_RELATIVE_SPREAD = 1e-3
 
@@ -59,12 +60,12 @@ def extract(
     if kind == "patches":
         data = open_source(source, Sizing(size, max_shared_pixels=MAX_PIXELS))
         layer, identity = _adapted_patches(data, seed), kind
-        batch_size = _rows_per_batch(data.x_train)
+        batch_size = _ROWS_PER_PATCHES_BATCH
     else:
         name = os.path.expanduser(features)
         backbone = _from_file(name) if kind == "file" else presets.load_preset(name, size)
         data, layer, identity = backbone.on(open_source(source, backbone.sizing(size)))
-        batch_size = min(_ROWS_PER_BACKBONE_BATCH, _rows_per_batch(data.x_train))
+        batch_size = _ROWS_PER_BACKBONE_BATCH
 
     model = keras.Sequential([keras.Input(data.input_shape, dtype="float32"), layer])
     width = model.output_shape[1]
@@ -151,7 +152,7 @@ def _compute(
     if not total:
         return
     compute = keras_models.batch_function(model)
-    batch_size = min(batch_size, sum(map(len, parts)))
+    batch_size = min(batch_size, _rows_per_batch(data.x_train), sum(map(len, parts)))
     with progress_bar(progress, desc="Features", total=total, unit=" rows") as bar:
         for x, features, rows in zip((data.x_train, data.x_test), parts, lacking, strict=True):
             for chosen in (rows[some] for some in _slices(len(rows), batch_size)):
