@@ -18,3 +18,8 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    # Distributed tests take several times as long once a process holds many traced functions.
+    items.sort(key=lambda item: "mirrored" not in item.name)
