@@ -9,6 +9,7 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 
 from tflogreg import datasets
+from tflogreg.datasets.images import ImageFormat, decode
 
 RANDOM = np.random.default_rng(0)
 
@@ -132,3 +133,12 @@ def test_a_tiny_jpeg_is_turned_upright_too(read):
     exif = Image.Exif()
     exif[0x0112] = 6
     assert read([smooth(9, 7)], "jpg", exif=exif).shape == (1, 9, 7, 3)
+
+
+def test_a_checkpoint_crops_an_image_that_has_its_size(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(28, 28, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    image_format = ImageFormat(28, 28, 3, 0.875, framing="transformers", interpolation="bicubic")
+    expected = np.asarray(Image.fromarray(pixels).resize((32, 32), Image.Resampling.BICUBIC))
+    found = decode(tmp_path / "a.png", image_format)
+    np.testing.assert_allclose(found, expected[2:30, 2:30].astype(int), atol=1)

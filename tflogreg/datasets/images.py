@@ -137,10 +137,11 @@ def decode(source: ImageSource, image_format: ImageFormat) -> np.ndarray:
             orientation = _orientation(image)
         size = (image_format.width, image_format.height)
         size = size[::-1] if orientation in _SIDEWAYS else size
+        # A checkpoint also crops an image that has its size already.
+        if image_format.framing != "cover" and (image.size != size or image_format.crop < 1):
+            return _for_checkpoint(image, orientation, image_format)
         if image.size == size:
             return _upright(_converted(image, image_format.channels), orientation)
-        if image_format.framing != "cover":
-            return _for_checkpoint(image, orientation, image_format)
 
         scale = max(size[0] / image.width, size[1] / image.height) / image_format.crop
         # A JPEG can be decoded at a half, a quarter or an eighth of its size, which is much faster.
