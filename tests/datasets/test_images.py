@@ -9,7 +9,7 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 
 from tflogreg import datasets
-from tflogreg.datasets.images import ImageFormat, decode
+from tflogreg.datasets.decoding.images import ImageFormat, decode
 
 RANDOM = np.random.default_rng(0)
 

@@ -10,7 +10,8 @@ import tensorflow as tf
 import tifffile
 from PIL import Image
 
-from tflogreg.datasets import ImageFormat, images
+from tflogreg.datasets import ImageFormat
+from tflogreg.datasets.decoding import images
 
 VALUES = np.random.default_rng(0).integers(0, 4096, (20, 35, 3)).astype(np.uint16)
 FORMAT = ImageFormat(20, 35, value_range=(0, 4095))

@@ -1,7 +1,7 @@
 """Classification data sets from a name, a folder of images, an .npz file or arrays."""
 
 from tflogreg.datasets.data import Data, from_arrays
-from tflogreg.datasets.images import ImageFormat
+from tflogreg.datasets.decoding.images import ImageFormat
 from tflogreg.datasets.sources import Source, load
 from tflogreg.datasets.splits import stratified_split
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from tflogreg import memory
 from tflogreg.datasets import arrays, duplicates
+from tflogreg.datasets.decoding.images import ImageFormat, ImageSource
 from tflogreg.datasets.image_set import ImageSet, open_images
-from tflogreg.datasets.images import ImageFormat, ImageSource
 from tflogreg.datasets.sizing import Sizing, described
 from tflogreg.datasets.splits import TEST_FRACTION, stratified_split
 

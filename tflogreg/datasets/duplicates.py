@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tflogreg.datasets.images import ImageSource
+from tflogreg.datasets.decoding.images import ImageSource
 
 
 def find_groups(sources: Sequence[ImageSource] | np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from tflogreg.datasets import files, images
+from tflogreg.datasets import files
+from tflogreg.datasets.decoding import images
 from tflogreg.datasets.listing import Classes, Listing
 
 _SPLIT_NAMES = {

@@ -12,8 +12,8 @@ import joblib
 import numpy as np
 
 from tflogreg import memory
-from tflogreg.datasets import bit_depth, images
-from tflogreg.datasets.images import ImageFormat, ImageSource, UnreadableImage
+from tflogreg.datasets.decoding import bit_depth, images
+from tflogreg.datasets.decoding.images import ImageFormat, ImageSource, UnreadableImage
 from tflogreg.datasets.sizing import Sizing
 
 _MOST_NAMED = 20

@@ -10,7 +10,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from tflogreg.datasets import files, folder, images
+from tflogreg.datasets import files, folder
+from tflogreg.datasets.decoding import images
 from tflogreg.datasets.file_index import FileIndex
 from tflogreg.datasets.listing import Classes, Listing
 

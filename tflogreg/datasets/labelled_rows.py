@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflogreg.datasets import npz, sources
+from tflogreg.datasets.decoding.images import ImageSource
 from tflogreg.datasets.image_set import ImageSet
-from tflogreg.datasets.images import ImageSource
 from tflogreg.datasets.sizing import Sizing
 
 

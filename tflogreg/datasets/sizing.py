@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tflogreg import memory
-from tflogreg.datasets.framing import Framing
+from tflogreg.datasets.decoding.framing import Framing
 
 DEFAULT_SIDE = 32
 MAX_SIDE = 4096

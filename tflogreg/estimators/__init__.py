@@ -1,6 +1,6 @@
 """scikit-learn estimators over the exact solvers, with standard errors."""
 
-from tflogreg.estimators.comparison import compare_fits
+from tflogreg.estimators.analysis.comparison import compare_fits
 from tflogreg.estimators.cross_validation import LogisticRegressionCV
 from tflogreg.estimators.lda import LinearDiscriminantAnalysis
 from tflogreg.estimators.logistic import LogisticRegression

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.utils import Tags
 
 from tflogreg import families, solvers
-from tflogreg.estimators import statistics
+from tflogreg.estimators.analysis import statistics
+from tflogreg.estimators.analysis.effects import Effects
+from tflogreg.estimators.analysis.profiling import Profiling
 from tflogreg.estimators.base import Iterative, Probabilistic
-from tflogreg.estimators.effects import Effects
-from tflogreg.estimators.profiling import Profiling
 from tflogreg.estimators.redundant import Reduction
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.ordinal import evidence

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from tflogreg import families
-from tflogreg.estimators import printing
+from tflogreg.estimators.analysis import printing
 from tflogreg.estimators.plotting import forest
 from tflogreg.inference.errors import Errors
 from tflogreg.inference.evidence import Evidence

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from tflogreg import datasets, experiments
-from tflogreg.datasets import images
+from tflogreg.datasets.decoding import images
 from tflogreg.experiments.features.extraction import extract
 from tflogreg.experiments.results import layout
 

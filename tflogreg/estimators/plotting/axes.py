@@ -3,7 +3,7 @@
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from tflogreg.estimators.printing import printable
+from tflogreg.estimators.analysis.printing import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

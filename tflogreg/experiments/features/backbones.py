@@ -9,7 +9,7 @@ import numpy as np
 from tflogreg import layers
 from tflogreg.datasets import Data, ImageFormat
 from tflogreg.datasets.data import image_shape_of
-from tflogreg.datasets.framing import kept_shares
+from tflogreg.datasets.decoding.framing import kept_shares
 from tflogreg.datasets.sizing import Size, Sizing, described
 from tflogreg.kernels import shapes
 

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from PIL import Image
 
-from tflogreg.datasets.framing import Framing
+from tflogreg.datasets.decoding.framing import Framing
 from tflogreg.datasets.sizing import Size, Sizing
 from tflogreg.experiments import options
 from tflogreg.experiments.features.backbones import Backbone

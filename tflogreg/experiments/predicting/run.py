@@ -12,8 +12,8 @@ from typing import Any, TextIO
 import numpy as np
 
 from tflogreg.datasets import npz
+from tflogreg.datasets.decoding.images import UnreadableImage
 from tflogreg.datasets.image_set import decode_each
-from tflogreg.datasets.images import UnreadableImage
 from tflogreg.experiments import options
 from tflogreg.experiments.predicting.input_files import Location, is_array_file, list_inputs
 from tflogreg.experiments.predicting.label_table import LabelTable, RowOrigin

@@ -8,7 +8,8 @@ from html import escape
 
 import numpy as np
 
-from tflogreg.datasets import Data, images
+from tflogreg.datasets import Data
+from tflogreg.datasets.decoding import images
 from tflogreg.experiments.results import page
 
 _MOST_MISTAKES = 10

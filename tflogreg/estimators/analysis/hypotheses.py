@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tflogreg.estimators import combinations, printing
-from tflogreg.estimators.own_rows import OwnRows
+from tflogreg.estimators.analysis import combinations, printing
+from tflogreg.estimators.analysis.own_rows import OwnRows
 from tflogreg.estimators.summary import Summary
 from tflogreg.families import arguments
 from tflogreg.inference import significance

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tflogreg.estimators import refitting, statistics
-from tflogreg.estimators.hypotheses import Hypotheses, check_likelihood, scale_of
+from tflogreg.estimators.analysis import refitting, statistics
+from tflogreg.estimators.analysis.hypotheses import Hypotheses, check_likelihood, scale_of
 from tflogreg.inference.evidence import Evidence
 from tflogreg.tables.data import TrainingData
 

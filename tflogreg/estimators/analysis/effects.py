@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from tflogreg.estimators import printing, statistics
+from tflogreg.estimators.analysis import printing, statistics
 from tflogreg.estimators.base import LinearClassifier
 from tflogreg.estimators.plotting import effect_curves
 from tflogreg.inference.errors import Errors

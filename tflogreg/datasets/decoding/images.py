@@ -13,8 +13,8 @@ from typing import Concatenate, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from tflogreg.datasets import bit_depth, large_jpeg, png_metadata, small_jpeg
-from tflogreg.datasets.framing import Framing, kept_shares
+from tflogreg.datasets.decoding import bit_depth, large_jpeg, png_metadata, small_jpeg
+from tflogreg.datasets.decoding.framing import Framing, kept_shares
 
 # A file with one of these endings is meant as an image, so it is either read or reported.
 SUFFIXES = (

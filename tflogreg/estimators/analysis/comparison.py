@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tflogreg.estimators.hypotheses import Hypotheses, check_likelihood
+from tflogreg.estimators.analysis.hypotheses import Hypotheses, check_likelihood
 from tflogreg.inference import significance
 
 

@@ -1,0 +1,1 @@
+"""What a fit can say about itself: effects, tests and profiles, with numbers from `inference`."""
