@@ -124,7 +124,7 @@ from tflogreg import models
 random = np.random.default_rng(0)
 x = 1.7e9 + random.uniform(0, 200, (40, 1))  # In float32 this column has two or three values.
 y = (x[:, 0] - 1.7e9 - 100 + 30 * random.logistic(size=40) > 0).astype(int)
-estimator = tflogreg.estimators.LogisticRegression().fit(x, y)
+estimator = tflogreg.estimators.LogisticRegression(l2=0).fit(x, y)
 scores = estimator.decision_function(x)
 np.testing.assert_allclose(estimator.to_keras().predict(x, verbose=0)[:, 0], scores, atol=1e-6)
 model = models.logistic_regression(1, 2, normalize="standardize", adapt_on=x, dtype="float64")
