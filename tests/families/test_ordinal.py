@@ -2,35 +2,20 @@
 
 import itertools
 import json
-from dataclasses import dataclass
 
 import mpmath
 import numpy as np
 import pytest
 
+from tests.links import LogLog
 from tflogreg import families
-
-
-@dataclass(frozen=True)
-class Loglog(families.Link):
-    """A user's link, with `F(z) = exp(-exp(-z))`."""
-
-    def values(self, z):
-        return families.Cloglog().values(-z)[::-1]
-
-    def gradients(self, z):
-        return tuple(-side for side in families.Cloglog().gradients(-z)[::-1])
-
-    def curvatures(self, z):
-        return families.Cloglog().curvatures(-z)[::-1]
-
 
 # The probabilities below and above z, and how far out each link is tested.
 LINKS = {
     families.Logit(): (lambda z: 1 / (1 + mpmath.exp(-z)), lambda z: 1 / (1 + mpmath.exp(z)), 900),
     families.Probit(): (mpmath.ncdf, lambda z: mpmath.ncdf(-z), 300),
     families.Cloglog(): (lambda z: -mpmath.expm1(-mpmath.exp(z)), lambda z: gumbel(-z), 9),
-    Loglog(): (lambda z: gumbel(z), lambda z: -mpmath.expm1(-mpmath.exp(-z)), 9),
+    LogLog(): (lambda z: gumbel(z), lambda z: -mpmath.expm1(-mpmath.exp(-z)), 9),
 }
 
 

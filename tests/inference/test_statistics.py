@@ -10,6 +10,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import sparse
 
+from tests.links import LogLog
 from tflogreg import families
 from tflogreg.estimators import LogisticRegression
 
@@ -183,20 +184,11 @@ def test_odds_ratios_have_intervals():
 
 @families.register("test_loglog")
 @dataclass(frozen=True)
-class LogLog(families.Link):
-    """P(positive) = exp(-exp(-z))."""
-
-    def values(self, z):
-        return families.Cloglog().values(-z)[::-1]
-
-    def gradients(self, z):
-        return tuple(-side for side in families.Cloglog().gradients(-z)[::-1])
-
-    def curvatures(self, z):
-        return families.Cloglog().curvatures(-z)[::-1]
+class NamedLogLog(LogLog):
+    """The same link, with a name."""
 
 
-@pytest.mark.parametrize("link", ["test_loglog", LogLog()])
+@pytest.mark.parametrize("link", ["test_loglog", NamedLogLog()])
 def test_a_link_of_one_s_own(link):
     fitted = LogisticRegression(l2=0, link=link).fit(SPECTOR.exog, SPECTOR.endog)
     family = sm.families.Binomial(sm.families.links.LogLog())

@@ -5,17 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from tflogreg import experiments
+from tflogreg.cli import common
 from tflogreg.experiments.exporting.target import Target
 
 
 def add_command(commands: Any) -> None:
     text = "write a saved model as an ONNX file, a TFLite file or a SavedModel"
     parser = commands.add_parser("export", help=text, description=f"W{text[1:]}.")
-    parser.add_argument(
-        "model",
-        metavar="MODEL",
-        help="a folder from `compare` or `sweep`, or one of its .keras files",
-    )
+    common.add_model_argument(parser)
     parser.add_argument(
         "--out",
         required=True,

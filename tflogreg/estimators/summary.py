@@ -1,7 +1,6 @@
 """The result of `LogisticRegression.summary`."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -152,8 +151,7 @@ class Summary:
 
         It leaves out the intercept. A link without odds ratios gets its coefficients.
         """
-        if lines := printing.cluster_cautions(self.num_clusters, self.num_coefficients):
-            warnings.warn(" ".join(lines), stacklevel=2)
+        printing.warn_of_few_clusters(self.num_clusters, self.num_coefficients, stacklevel=2)
         is_intercept = self.table.index.get_level_values(-1).isin(self.intercepts)
         return forest.draw(self.table[~is_intercept], self.title, self.confidence, ax)
 

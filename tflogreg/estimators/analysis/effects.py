@@ -118,8 +118,7 @@ class Effects(LinearClassifier):
         """The evidence and `Errors.of` it. A caution that the summary would print is a warning."""
         found = self._checked_evidence()
         errors = Errors.of(found, *options)
-        if lines := printing.cluster_cautions(found.num_clusters, found.num_coefficients):
-            warnings.warn(" ".join(lines), stacklevel=3)
+        printing.warn_of_few_clusters(found.num_clusters, found.num_coefficients, stacklevel=3)
         return found, errors
 
     def _finite_inputs(self, X: Any, offset: Any) -> Inputs:

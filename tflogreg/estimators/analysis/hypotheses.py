@@ -1,6 +1,5 @@
 """Tests of whole terms and of linear combinations, for any estimator that has a summary."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -65,7 +64,9 @@ class Hypotheses(OwnRows):
         masks = [_masks(term, terms, data.x.shape[1]) for term in terms]
         if test == "wald":
             tests = [self._wald(summary, t, *own) for t, own in zip(terms, masks, strict=True)]
-            _warn_of_few_clusters(summary)
+            printing.warn_of_few_clusters(
+                summary.num_clusters, summary.num_coefficients, stacklevel=2
+            )
         else:
             tests = self._likelihood_ratios(data, masks, scale_of(summary))
         statistic, df = np.reshape(tests, (-1, 2)).T
@@ -99,7 +100,7 @@ class Hypotheses(OwnRows):
         columns = {"coef": estimates, "std_err": std_err, **columns}
         if "odds_ratio" in table:
             columns |= significance.odds_ratios(columns)
-        _warn_of_few_clusters(summary)
+        printing.warn_of_few_clusters(summary.num_clusters, summary.num_coefficients, stacklevel=2)
         index = pd.Index(list(labels))
         if isinstance(index, pd.MultiIndex):
             by_class = index.set_names(["class", "contrast"])
@@ -162,11 +163,6 @@ def check_likelihood(summary: Summary, subject: str, advice: str) -> None:
 def scale_of(summary: Summary) -> float:
     """What differences of deviance are divided by: the dispersion, under quasi-binomial errors."""
     return (summary.dispersion or 1.0) if summary.is_quasi else 1.0
-
-
-def _warn_of_few_clusters(summary: Summary) -> None:
-    if lines := printing.cluster_cautions(summary.num_clusters, summary.num_coefficients):
-        warnings.warn(" ".join(lines), stacklevel=3)
 
 
 def _masks(term: Term, terms: list[Term], width: int) -> tuple[np.ndarray, np.ndarray]:

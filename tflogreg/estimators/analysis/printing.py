@@ -1,6 +1,7 @@
 """Prints a `Summary`, as text and as HTML."""
 
 import html
+import warnings
 from typing import Any
 
 import pandas as pd
@@ -55,10 +56,16 @@ def _heading(summary: Summary) -> list[str]:
     if count := len(summary.not_estimable):
         verb = "1 coefficient is" if count == 1 else f"{count:,} coefficients are"
         lines.append(f"{verb} not estimable, for columns that are combinations of earlier ones")
-    return lines + cluster_cautions(summary.num_clusters, summary.num_coefficients)
+    return lines + _cluster_cautions(summary.num_clusters, summary.num_coefficients)
 
 
-def cluster_cautions(num_clusters: int | None, num_coefficients: int) -> list[str]:
+def warn_of_few_clusters(num_clusters: int | None, num_coefficients: int, stacklevel: int) -> None:
+    """Gives the summary's caution as a warning. `stacklevel` counts from the caller."""
+    if lines := _cluster_cautions(num_clusters, num_coefficients):
+        warnings.warn(" ".join(lines), stacklevel=stacklevel + 1)
+
+
+def _cluster_cautions(num_clusters: int | None, num_coefficients: int) -> list[str]:
     """The lines that say why errors from so few clusters can't be trusted, if they can't."""
     if num_clusters is None:
         return []

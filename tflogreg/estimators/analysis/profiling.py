@@ -1,4 +1,4 @@
-"""The methods of `LogisticRegression` that fit its rows again."""
+"""The methods that fit an estimator's rows again."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,0 +1,19 @@
+"""A link that the library lacks, shared by the tests."""
+
+from dataclasses import dataclass
+
+from tflogreg import families
+
+
+@dataclass(frozen=True)
+class LogLog(families.Link):
+    """A user's link, with `F(z) = exp(-exp(-z))`."""
+
+    def values(self, z):
+        return families.Cloglog().values(-z)[::-1]
+
+    def gradients(self, z):
+        return tuple(-side for side in families.Cloglog().gradients(-z)[::-1])
+
+    def curvatures(self, z):
+        return families.Cloglog().curvatures(-z)[::-1]
