@@ -16,7 +16,8 @@ PACKAGE = Path(tflogreg.__file__).parent
 # What each part may import, besides whatever those may import in turn.
 IMPORTS = {
     "families": [],
-    "validation": [],
+    "matrices": [],
+    "validation": ["matrices"],
     "kernels": ["families"],
     "mirroring": [],
     "memory": [],

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from tflogreg.matrices import dense
+
 
 class NotNumbersError(ValueError, TypeError):
     """An array holds something else. scikit-learn's checks expect a `TypeError` for that."""
@@ -68,7 +70,7 @@ def check_finite(
     with np.errstate(all="ignore"):  # The rows' sums show such a value, and take little memory.
         sums = matrix @ np.ones(matrix.shape[1], np.promote_types(x.dtype, np.float32))
     for row in np.flatnonzero(~np.isfinite(sums) & counted).tolist():
-        values = matrix[[row]].toarray()[0] if sparse.issparse(x) else matrix[row]
+        values = dense(matrix[[row]])[0]
         if np.isfinite(values).all():  # Only the sum overflowed.
             continue
         column = int(np.isfinite(values).argmin())

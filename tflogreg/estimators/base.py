@@ -26,16 +26,15 @@ if TYPE_CHECKING:
     import keras
 
 DEFAULT_L2 = 1e-4
-_LOOSEST_TOL = 1e-4
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
-    """A family with its coefficients, which a subclass finds in `_fit`."""
+    """A family with its coefficients, which a subclass finds in `_fit`.
 
-    dtype: Any
-    formula: str | None
+    Each estimator is a dataclass of its parameters, which only stores them, as scikit-learn asks.
+    """
+
     _factors: solvers.Factors | None = None
-    handle_unknown: str
     _is_ordered = False  # Whether the outcome's classes must have an order.
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -247,11 +246,6 @@ class ConvergenceWarning(solvers.ConvergenceWarning, exceptions.ConvergenceWarni
 class Iterative(LinearClassifier):
     """An estimator that the solver fits. `solution_` says how that ended."""
 
-    tol: float | None
-    max_iter: int | None
-    standardize: bool | None
-    penalty_factor: Any = None
-
     @property
     def penalty(self) -> str | None:
         """The kind of penalty. "l1" makes `SelectFromModel` keep every non-zero coefficient."""
@@ -297,23 +291,6 @@ class Iterative(LinearClassifier):
             message = f"{fit.solution.message} That takes a `penalty_factor` above 0 for them."
             return fit._replace(solution=dataclasses.replace(fit.solution, message=message))
         return fit
-
-    def _why_no_summary(self, own_reason: str | None = None) -> str | None:
-        if self._penalty.l1 or self._penalty.l2:
-            return (
-                "A penalty biases the coefficients, so the usual errors and tests don't hold. Fit "
-                f"with l1=0 and l2=0. Received: l1={self.l1}, l2={self.l2}"
-            )
-        if own_reason:
-            return own_reason
-        if self.class_weight is not None:
-            return (
-                "`class_weight` makes up observations that the data doesn't have. Leave it out, "
-                "and pass true frequencies as `sample_weight`."
-            )
-        if self.tol is not None and self.tol > _LOOSEST_TOL:
-            return f"It stopped short of the optimum. Leave `tol` out. Received: tol={self.tol}"
-        return None if self.solution_.converged else self.solution_.message
 
     def _keep_fit(
         self, family: families.Family, penalty: solvers.Penalty, fit: solvers.Fit

@@ -1,8 +1,8 @@
 """Logistic regression whose penalty is chosen by cross-validation."""
 
-import numbers
 import warnings
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -32,6 +32,7 @@ _PATIENCE, _NOISY_PATIENCE = 0.25, 1.0
 _SMOOTH_SCORES = (None, "neg_log_loss", "neg_brier_score")
 
 
+@dataclass(eq=False, repr=False)
 class LogisticRegressionCV(Logistic):
     """Scores a path of penalties on held-out folds, and then fits the best one to all the rows.
 
@@ -67,42 +68,23 @@ class LogisticRegressionCV(Logistic):
     # With metadata routing, `groups` reaches the splitter without a call of `set_fit_request`.
     __metadata_request__fit: ClassVar[dict[str, Any]] = {"groups": True}
 
-    def __init__(
-        self,
-        penalties: Any = None,
-        *,
-        l1_ratio: Any = 0.0,
-        cv: Any = 5,
-        scoring: Any = None,
-        selection: str = "min",
-        standardize: bool | None = None,
-        penalty_factor: Any = None,
-        link: str | families.Link = "logit",
-        multiclass: str = "multinomial",
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        formula: str | None = None,
-        handle_unknown: str = "error",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        dtype: Any = None,
-    ) -> None:
-        self.penalties = penalties
-        self.l1_ratio = l1_ratio
-        self.cv = cv
-        self.scoring = scoring
-        self.selection = selection
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.link = link
-        self.multiclass = multiclass
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.formula = formula
-        self.handle_unknown = handle_unknown
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
+    penalties: Any = None
+    _: KW_ONLY
+    l1_ratio: Any = 0.0
+    cv: Any = 5
+    scoring: Any = None
+    selection: str = "min"
+    standardize: bool | None = None
+    penalty_factor: Any = None
+    link: str | families.Link = "logit"
+    multiclass: str = "multinomial"
+    fit_intercept: bool = True
+    class_weight: Any = None
+    formula: str | None = None
+    handle_unknown: str = "error"
+    tol: float | None = None
+    max_iter: int | None = None
+    dtype: Any = None
 
     def fit(
         self,
@@ -216,14 +198,10 @@ class LogisticRegressionCV(Logistic):
         self._keep_fit(family, penalty, fit)
 
     def _checked_ratios(self) -> list[float]:
-        ratios = list(self.l1_ratio) if np.ndim(self.l1_ratio) == 1 else [self.l1_ratio]
-        if not (ratios and all(isinstance(r, numbers.Real) and 0 <= float(r) <= 1 for r in ratios)):
-            raise ValueError(
-                "`l1_ratio` must be from 0 to 1, or a list of such numbers. "
-                f"Received: {self.l1_ratio!r}"
-            )
+        is_list = np.ndim(self.l1_ratio) == 1 and len(self.l1_ratio)
+        given = self.l1_ratio if is_list else [self.l1_ratio]
         # Ties go to the earlier step, which is then that of the sparser model.
-        return sorted(set(map(float, ratios)), reverse=True)
+        return sorted({arguments.share("l1_ratio", ratio) for ratio in given}, reverse=True)
 
     def _folds(
         self, data: TrainingData, family: families.Family, rule: factors.FactorRule

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from tflogreg import solvers
 from tflogreg.families import arguments
+from tflogreg.matrices import dense
 from tflogreg.tables.coding import ColumnCoding, Term
 from tflogreg.tables.data import TrainingData
 from tflogreg.validation import abridged
@@ -66,8 +67,7 @@ def without_duplicates(data: TrainingData) -> TrainingData:
 def _scales(data: TrainingData, design: solvers.Design) -> np.ndarray:
     """Each feature's standard deviation, unless it is an indicator or has none to speak of."""
     x, spreads, counted = data.x, design.spreads, data.weights() > 0
-    row = x[[counted.argmax()]]
-    values = np.abs((row.toarray() if sparse.issparse(row) else row)[0].astype(np.float64))
+    values = np.abs(dense(x[[counted.argmax()]])[0].astype(np.float64))
     # Dividing by a spread that is only rounding would make a feature of noise. Dividing by one
     # this near to 0 would give coefficients that overflow.
     rounding = max(2 * float(np.finfo(data.default_dtype).eps), _ROUNDING)

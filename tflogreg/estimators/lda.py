@@ -1,5 +1,6 @@
 """Linear discriminant analysis."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tflogreg import solvers
@@ -9,6 +10,7 @@ from tflogreg.solvers.lda import check_shrinkage
 from tflogreg.tables.data import TrainingData
 
 
+@dataclass(eq=False, repr=False)
 class LinearDiscriminantAnalysis(Probabilistic):
     """The classifier for Gaussian classes that share a covariance, which may be singular.
 
@@ -28,20 +30,12 @@ class LinearDiscriminantAnalysis(Probabilistic):
     [0, 0, 1, 1]
     """
 
-    def __init__(
-        self,
-        shrinkage: float | str | None = None,
-        priors: Any = None,
-        *,
-        formula: str | None = None,
-        handle_unknown: str = "error",
-        dtype: Any = None,
-    ) -> None:
-        self.shrinkage = shrinkage
-        self.priors = priors
-        self.formula = formula
-        self.handle_unknown = handle_unknown
-        self.dtype = dtype
+    shrinkage: float | str | None = None
+    priors: Any = None
+    _: KW_ONLY
+    formula: str | None = None
+    handle_unknown: str = "error"
+    dtype: Any = None
 
     def _is_penalized(self) -> bool:
         return bool(self.shrinkage)

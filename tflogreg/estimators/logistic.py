@@ -1,6 +1,7 @@
 """Logistic regression at one penalty."""
 
 import dataclasses
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import pandas as pd
@@ -9,20 +10,16 @@ from sklearn.utils import Tags
 from tflogreg import families, solvers
 from tflogreg.estimators.analysis import statistics
 from tflogreg.estimators.analysis.effects import Effects
-from tflogreg.estimators.analysis.profiling import Profiling
+from tflogreg.estimators.analysis.hypotheses import Hypotheses
 from tflogreg.estimators.base import Iterative, Probabilistic
 from tflogreg.estimators.redundant import Reduction
 from tflogreg.estimators.summary import Summary, summarize
-from tflogreg.inference.evidence import Evidence
 from tflogreg.tables.data import TrainingData
 from tflogreg.tables.frames import Table
 
 
 class Logistic(Iterative, Probabilistic):
     """The choice of family that the two logistic estimators share."""
-
-    link: str | families.Link
-    multiclass: str
 
     def _family(self, data: TrainingData) -> families.Family:
         multilabel = data.labels.ndim == 2
@@ -43,7 +40,8 @@ class Logistic(Iterative, Probabilistic):
         return tags
 
 
-class LogisticRegression(Logistic, Effects, Profiling):
+@dataclass(eq=False, repr=False)
+class LogisticRegression(Logistic, Effects, Hypotheses):
     """Logistic regression, fitted to its exact optimum. A 0/1 matrix `y` is multi-label.
 
     It minimises the weighted mean loss + `l1`·Σ|W| + `l2`·ΣW², with the intercept unpenalised.
@@ -78,38 +76,21 @@ class LogisticRegression(Logistic, Effects, Profiling):
     x0         0.594084  0.432242
     """
 
-    def __init__(
-        self,
-        l1: float = 0.0,
-        l2: float | None = None,
-        link: str | families.Link = "logit",
-        multiclass: str = "multinomial",
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        *,
-        standardize: bool | None = None,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        handle_unknown: str = "error",
-        firth: bool = False,
-        tol: float | None = None,
-        max_iter: int | None = None,
-        dtype: Any = None,
-    ) -> None:
-        self.l1 = l1
-        self.l2 = l2
-        self.link = link
-        self.multiclass = multiclass
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.formula = formula
-        self.handle_unknown = handle_unknown
-        self.firth = firth
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
+    l1: float = 0.0
+    l2: float | None = None
+    link: str | families.Link = "logit"
+    multiclass: str = "multinomial"
+    fit_intercept: bool = True
+    class_weight: Any = None
+    _: KW_ONLY
+    standardize: bool | None = None
+    penalty_factor: Any = None
+    formula: str | None = None
+    handle_unknown: str = "error"
+    firth: bool = False
+    tol: float | None = None
+    max_iter: int | None = None
+    dtype: Any = None
 
     def fit(
         self,
@@ -204,10 +185,7 @@ class LogisticRegression(Logistic, Effects, Profiling):
             or found
             or statistics.gather(rows, self._event_link(), names, fit)
         )
-        self._evidence: Evidence | str = (
-            found if isinstance(found, str) else reduction.whole_evidence(found)
-        )
-        self._remember_rows(None if isinstance(found, str) else data)
+        self._keep_evidence(found, reduction)
 
     def _check_firth(self, data: TrainingData, penalty: solvers.Penalty) -> None:
         conflicts = {

@@ -58,10 +58,7 @@ def upgrade(state: State) -> State:
 
 
 def _from_release_0_1(state: State) -> None:
-    """It had no formulas, tables or Firth's fit, and stored the evidence's link by name."""
-    state["formula"] = None
-    if "link" in state and "l2" in state:  # Only `LogisticRegression` has both.
-        state["firth"] = False
+    """It had no tables, and stored the evidence's link by name."""
     if "coef_" in state:
         state["_features"], state["_event_sign"] = types.SimpleNamespace(coding=None), 1
     if not isinstance(state.get("_evidence", ""), str):
@@ -70,8 +67,7 @@ def _from_release_0_1(state: State) -> None:
 
 
 def _from_release_0_2(state: State) -> None:
-    """It stored records as objects, which become dictionaries. An unseen level was an error."""
-    state["handle_unknown"] = "error"
+    """It stored records as objects, which become dictionaries."""
     _keep_penalties(state)
     if "coef_" not in state:
         return
@@ -95,11 +91,8 @@ def _from_release_0_2(state: State) -> None:
 
 def _keep_penalties(state: State) -> None:
     """Release 0.2 never standardised, and its cross-validation spread its strengths otherwise."""
-    if "l2" in state or "penalties" in state:
-        state |= {"standardize": None, "penalty_factor": None}
     if "penalties" not in state:
         return
-    state["selection"] = "min"
     if np.ndim(state["penalties"]) == 0:
         state["standardize"] = False
     if "penalties_" in state:

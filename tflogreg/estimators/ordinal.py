@@ -1,6 +1,7 @@
 """Regression of an outcome whose classes have an order."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +10,8 @@ from sklearn.utils import Tags
 from tflogreg import families, solvers
 from tflogreg.estimators.analysis import statistics
 from tflogreg.estimators.analysis.effects import Effects
-from tflogreg.estimators.analysis.profiling import Profiling
-from tflogreg.estimators.base import Iterative, Probabilistic
+from tflogreg.estimators.analysis.hypotheses import Hypotheses
+from tflogreg.estimators.base import Probabilistic
 from tflogreg.estimators.redundant import Reduction
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.ordinal import evidence
@@ -18,7 +19,8 @@ from tflogreg.tables.data import TrainingData
 from tflogreg.tables.inputs import Inputs
 
 
-class OrdinalRegression(Iterative, Probabilistic, Effects, Profiling):
+@dataclass(eq=False, repr=False)
+class OrdinalRegression(Effects, Hypotheses, Probabilistic):
     """The cumulative-link model `P(y ≤ classes_[k]) = F(thresholds_[k] - x·coef_)`, fitted exactly.
 
     A positive coefficient moves rows to higher classes, as in R's `MASS::polr`. The outcome holds
@@ -35,32 +37,18 @@ class OrdinalRegression(Iterative, Probabilistic, Effects, Profiling):
 
     _is_ordered = True
 
-    def __init__(
-        self,
-        l1: float = 0.0,
-        l2: float | None = None,
-        link: str | families.Link = "logit",
-        *,
-        class_weight: Any = None,
-        standardize: bool | None = None,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        handle_unknown: str = "error",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        dtype: Any = None,
-    ) -> None:
-        self.l1 = l1
-        self.l2 = l2
-        self.link = link
-        self.class_weight = class_weight
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.formula = formula
-        self.handle_unknown = handle_unknown
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
+    l1: float = 0.0
+    l2: float | None = None
+    link: str | families.Link = "logit"
+    _: KW_ONLY
+    class_weight: Any = None
+    standardize: bool | None = None
+    penalty_factor: Any = None
+    formula: str | None = None
+    handle_unknown: str = "error"
+    tol: float | None = None
+    max_iter: int | None = None
+    dtype: Any = None
 
     def fit(
         self,
@@ -104,8 +92,7 @@ class OrdinalRegression(Iterative, Probabilistic, Effects, Profiling):
         found = self._why_no_summary() or evidence.gather(
             statistics.sample(reduction.data, reduction.names), family, fit
         )
-        self._evidence = found if isinstance(found, str) else reduction.whole_evidence(found)
-        self._remember_rows(None if isinstance(found, str) else data)
+        self._keep_evidence(found, reduction)
 
     def _keep(
         self,

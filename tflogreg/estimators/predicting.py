@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tflogreg import families
+from tflogreg.matrices import slices
 from tflogreg.validation import check_finite
 
 _BLOCK_SCORES = 2**16  # Predictions are made on blocks of rows whose scores stay in the cache.
@@ -51,8 +52,7 @@ def map_scores(
     first = of_rows(x[:size], slice(size))
     result = np.empty((x.shape[0], *first.shape[1:]), first.dtype)
     result[:size] = first
-    for start in range(size, x.shape[0], size):
-        rows = slice(start, start + size)
+    for rows in list(slices(x.shape[0], size))[1:]:
         result[rows] = of_rows(x[rows], rows)
     return result
 

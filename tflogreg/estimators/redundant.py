@@ -22,12 +22,13 @@ class Reduction:
     Attributes:
         kept: Whether each feature is fitted.
         relations: What makes the others redundant, as `inference.redundancy` describes.
+        whole: The rows with all their features.
         data: The rows with the kept features.
         names: The names of the kept features.
     """
 
     def __init__(self, data: TrainingData, names: list[str], is_penalized: bool) -> None:
-        self._whole, self._whole_names = data, names
+        self.whole, self._whole_names = data, names
         self.relations = None if is_penalized else _relations(data)
         self.kept, self.data, self.names = np.ones(data.x.shape[1], bool), data, names
         if self.relations is not None:
@@ -47,7 +48,7 @@ class Reduction:
 
     def whole_evidence(self, found: Evidence) -> Evidence:
         """The evidence of the kept features, with a term for each of the others."""
-        indicators = np.flatnonzero(factors.indicators(self._whole.counted()))
+        indicators = np.flatnonzero(factors.indicators(self.whole.counted()))
         found = dataclasses.replace(found, indicators=tuple(indicators.tolist()))
         if self.relations is None:
             return found

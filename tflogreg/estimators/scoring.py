@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.metrics import check_scoring
 
 from tflogreg import families, solvers
+from tflogreg.matrices import side_by_side, slices
 from tflogreg.tables.data import Features
 from tflogreg.tables.inputs import Inputs
 
@@ -74,8 +74,7 @@ def score_fits(
     if not len(labels):
         return [np.nan] * len(fits)
     if rows.offset is not None:  # A scorer can't pass an offset on, so it becomes a feature.
-        offset = estimator._event_sign * rows.offset[:, None]
-        x = sparse.hstack([x, offset], "csr") if sparse.issparse(x) else np.hstack([x, offset])
+        x = side_by_side([x, estimator._event_sign * rows.offset[:, None]])
         kernels = [np.vstack([kernel, [1.0]]) for kernel in kernels]
     metric = _own_metric(estimator.scoring, family)
     if metric is None:
@@ -89,14 +88,12 @@ def score_fits(
             results.append(_call_scorer(scorer, candidate, x, labels, weights))
         return results
     # On small folds the calls cost more than the arithmetic, so several fits are scored at once.
-    step, results = (
-        max(_BATCH_SCORES // (max(len(labels), x.shape[1] // 16) * family.num_scores), 1),
-        [],
-    )
-    for first in range(0, len(fits), step):
-        batch = list(zip(kernels, fits, strict=True))[first : first + step]
-        products = np.hsplit(_product(x, np.hstack([kernel for kernel, _ in batch])), len(batch))
-        parts = [product + fit.bias for product, (_, fit) in zip(products, batch, strict=True)]
+    size = max(_BATCH_SCORES // (max(len(labels), x.shape[1] // 16) * family.num_scores), 1)
+    results = []
+    for some in slices(len(fits), size):
+        batch = fits[some]
+        products = np.hsplit(_product(x, np.hstack(kernels[some])), len(batch))
+        parts = [product + fit.bias for product, fit in zip(products, batch, strict=True)]
         scores = np.concatenate(parts, dtype=np.float64)
         values = metric(family, np.concatenate([labels] * len(batch)), scores)
         results += (values.reshape(len(batch), -1) @ weights / weights.sum()).tolist()

@@ -1,8 +1,8 @@
 """What a pickled estimator holds: plain values and public classes, under a format number.
 
 Our internal records are stored as dictionaries of their fields, so that their classes are free to
-move. A new field with a default needs nothing more. To rename or drop a field, or to change its
-meaning, raise `FORMAT` and add a step to `migrations.upgrade`.
+move. A new field or parameter with a default needs nothing more. To rename or drop one, or to
+change its meaning, raise `FORMAT` and add a step to `migrations.upgrade`.
 """
 
 import dataclasses

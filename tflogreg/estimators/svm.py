@@ -1,5 +1,6 @@
 """The linear support vector machine."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tflogreg import families
@@ -8,6 +9,7 @@ from tflogreg.families.hinge import NO_PROBABILITIES
 from tflogreg.tables.data import TrainingData
 
 
+@dataclass(eq=False, repr=False)
 class LinearSVM(Iterative):
     """A linear support vector machine with an unpenalised intercept.
 
@@ -22,36 +24,20 @@ class LinearSVM(Iterative):
     ['yes']
     """
 
-    def __init__(
-        self,
-        l1: float = 0.0,
-        l2: float | None = None,
-        loss: str = "squared_hinge",
-        multiclass: str = "ovr",
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        *,
-        standardize: bool | None = None,
-        penalty_factor: Any = None,
-        formula: str | None = None,
-        handle_unknown: str = "error",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        dtype: Any = None,
-    ) -> None:
-        self.l1 = l1
-        self.l2 = l2
-        self.loss = loss
-        self.multiclass = multiclass
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.formula = formula
-        self.handle_unknown = handle_unknown
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
+    l1: float = 0.0
+    l2: float | None = None
+    loss: str = "squared_hinge"
+    multiclass: str = "ovr"
+    fit_intercept: bool = True
+    class_weight: Any = None
+    _: KW_ONLY
+    standardize: bool | None = None
+    penalty_factor: Any = None
+    formula: str | None = None
+    handle_unknown: str = "error"
+    tol: float | None = None
+    max_iter: int | None = None
+    dtype: Any = None
 
     def _fit(self, data: TrainingData) -> None:
         family = families.svm_family(len(self.classes_), self.loss, self.multiclass)

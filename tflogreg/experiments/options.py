@@ -1,7 +1,6 @@
 """The options that the commands take, and their checks. None of it needs TensorFlow."""
 
 import importlib.util
-import numbers
 import os
 import re
 from collections.abc import Sequence
@@ -33,13 +32,8 @@ def checked_seed(seed: Any) -> int:
     return arguments.whole_number("seed", seed, 0, MAX_SEED)
 
 
-def checked_ranking(top: Any, min_probability: Any) -> tuple[int, float]:
-    if not (isinstance(min_probability, numbers.Real) and 0 <= float(min_probability) <= 1):
-        raise ValueError(
-            "`min_probability` must be a number from 0 to 1, such as 0.9. "
-            f"Received: {min_probability!r}."
-        )
-    return arguments.whole_number("top", top, 1), float(min_probability)
+def checked_ranking(top: Any, least: Any) -> tuple[int, float]:
+    return arguments.whole_number("top", top, 1), arguments.share("min_probability", least)
 
 
 def checked_models(models: Sequence[str] | None) -> list[str]:

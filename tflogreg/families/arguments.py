@@ -30,3 +30,24 @@ def penalty(name: str, value: Any) -> float:
             f"`{name}` must be a finite, non-negative number. Received: {name}={value!r}"
         )
     return float(value)
+
+
+def positive(name: str, value: Any, below: float = math.inf) -> float:
+    """`value` as a `float`, if it is above 0 and below the bound."""
+    if not (_is_number(value) and 0 < value < below):
+        expected = "a finite number above 0" if below == math.inf else f"above 0 and below {below}"
+        raise ValueError(f"`{name}` must be {expected}. Received: {name}={value!r}")
+    return float(value)
+
+
+def share(name: str, value: Any) -> float:
+    """`value` as a `float`, if it is from 0 to 1."""
+    if not (_is_number(value) and 0 <= value <= 1):
+        raise ValueError(
+            f"`{name}` must be a number in the range [0, 1]. Received: {name}={value!r}"
+        )
+    return float(value)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)

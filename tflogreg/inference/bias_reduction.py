@@ -6,6 +6,7 @@ import numpy as np
 
 from tflogreg import families, solvers
 from tflogreg.inference import evidence, information, profiles, restrictions, tracing
+from tflogreg.matrices import dense
 from tflogreg.solvers import climbing, firth
 from tflogreg.solvers.data import machine
 
@@ -35,7 +36,7 @@ def fit(rows: evidence.Sample, max_iter: int | None) -> tuple[solvers.Fit, evide
     message = f"Reached the maximum of Firth's penalised likelihood in {steps} steps."
     if not converged:
         message = f"Firth's fit stopped after {steps} steps, before its maximum. Raise `max_iter`."
-    objective = -(top + likelihood.log_determinant) / _totals(rows).sum()
+    objective = -(top + likelihood.log_determinant) / rows.counts.sum()
     result = solvers.Fit(kernel, bias, solvers.Solution(converged, objective, steps, message))
     if traced is None:
         return result, tracing.UNTRACEABLE
@@ -49,17 +50,13 @@ def fit(rows: evidence.Sample, max_iter: int | None) -> tuple[solvers.Fit, evide
 
 def likelihood_of(rows: evidence.Sample) -> tuple[firth.Likelihood, np.ndarray]:
     """The penalised likelihood, and the matrix that takes its parameters to the coefficients."""
-    totals, successes = _totals(rows), rows.weights * rows.labels
+    totals, successes = rows.counts, rows.weights * rows.labels
     matrix = information.Centered(rows.x, rows.intercept, totals)
     if collinear := information.collinear_features(matrix.grams(totals[None])[0], matrix):
         raise ValueError(evidence.collinearity_message(rows.names, collinear))
     offset = np.zeros(len(totals)) if rows.offset is None else rows.offset
-    likelihood = firth.Likelihood(matrix.dense(), successes, totals - successes, offset)
+    likelihood = firth.Likelihood(dense(matrix.whole()), successes, totals - successes, offset)
     return likelihood, matrix.to_user @ likelihood.to_design
-
-
-def _totals(rows: evidence.Sample) -> np.ndarray:
-    return rows.weights if rows.trials is None else rows.weights * rows.trials
 
 
 def _maximize(

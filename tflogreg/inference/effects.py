@@ -9,6 +9,8 @@ from tflogreg import families
 from tflogreg.inference import redundancy
 from tflogreg.inference.errors import Errors
 from tflogreg.inference.evidence import Evidence
+from tflogreg.inference.information import with_ones
+from tflogreg.matrices import slices
 
 _BLOCK_ENTRIES = 2**20
 _FARTHEST, _BISECTIONS = 1e6, 70  # These find a score to 1e-15.
@@ -20,10 +22,8 @@ type ValueAndGradient = tuple[np.ndarray, np.ndarray]
 def centered_rows(evidence: Evidence, x: Any) -> Iterator[tuple[slice, Any, np.ndarray]]:
     """Blocks of rows, each by the fit's terms and in the coordinates of its covariance."""
     to_user = evidence.information.to_user
-    size = _BLOCK_ENTRIES // len(to_user)
-    for start in range(0, x.shape[0], size):
-        own = slice(start, start + size)
-        rows = redundancy.with_ones(x[own]) if evidence.has_intercept else x[own]
+    for own in slices(x.shape[0], _BLOCK_ENTRIES // len(to_user)):
+        rows = with_ones(x[own], evidence.has_intercept)
         yield own, rows, rows @ to_user
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
-from tflogreg import families
+from tflogreg import families, solvers
 from tflogreg.inference import information, redundancy
 from tflogreg.inference.profiles import Profile
 from tflogreg.inference.residuals import Residuals
+from tflogreg.matrices import slices
 from tflogreg.validation import abridged
 
 MAX_COEFFICIENTS = 2000
@@ -46,6 +47,11 @@ class Sample:
     trials: np.ndarray | None = None
     cluster: np.ndarray | None = None
     num_missing: int = 0
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many single outcomes each row stands for."""
+        return self.weights if self.trials is None else self.weights * self.trials
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,18 +217,17 @@ def gather(data: Sample, link: families.Link, coefficients: np.ndarray) -> Evide
     sums = information.measure(data.x, data.intercept, terms, weights, data.cluster)
     if sums.collinear:
         return collinearity_message(names, sums.collinear)
-    null = _null_log_likelihood(data, family, labels, weights * trials, sums.spans_constant)
     constant, saturated = _binomial_terms(data)
     pearson = None
     if data.trials is not None:
-        pearson = float(weights * trials @ Residuals(link, labels, scores[:, 0]).pearson ** 2)
+        pearson = float(data.counts @ Residuals(link, labels, scores[:, 0]).pearson ** 2)
     return Evidence(
         link=link,
         terms=term_names(names, data.intercept),
         coefficients=coefficients[:, 0 if data.intercept else 1 :],
         information=sums,
         log_likelihood=constant - float(weights @ terms.value),
-        null_log_likelihood=constant + null,
+        null_log_likelihood=constant + null_log_likelihood(data, family, sums.spans_constant),
         degrees_of_freedom=(num_classes - 1) * (width - sums.spans_constant),
         saturated_log_likelihood=constant + saturated,
         num_trials=None if data.trials is None else float(weights @ trials),
@@ -257,49 +262,28 @@ def description(data: Sample) -> dict[str, Any]:
 def scores_of(x: Any, coefficients: np.ndarray) -> np.ndarray:
     """The scores in float64. Features of another dtype are converted a block at a time."""
     size = x.shape[0] if x.dtype == np.float64 else _BLOCK_ROWS
-    blocks = [
-        x[start : start + size] @ coefficients[:, 1:].T for start in range(0, x.shape[0], size)
-    ]
+    blocks = [x[rows] @ coefficients[:, 1:].T for rows in slices(x.shape[0], size)]
     return np.concatenate(blocks) + coefficients[:, 0]
 
 
-def _null_log_likelihood(
-    data: Sample,
-    family: families.Family,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    constant: bool,
-) -> float:
-    """The log-likelihood of the null model, which has the offset and, if `constant`, an intercept.
-
-    Without an offset, its fitted probabilities are the classes' shares of the weight.
-    """
-    if constant and data.offset is None:
-        if data.trials is None:
-            counts = np.bincount(labels, weights)
-        else:
-            counts = np.array([weights @ (1 - labels), weights @ labels])
+def null_log_likelihood(data: Sample, family: families.Family, constant: bool = True) -> float:
+    """The log-likelihood of the null model, which has the offset and, if `constant`, intercepts."""
+    labels, weights, offset = data.labels, data.weights, data.offset
+    if data.trials is not None:  # Each row becomes one of failures and one of successes.
+        weights = np.ravel(weights * [data.trials - labels, labels])
+        labels, offset = (
+            np.repeat([0, 1], len(labels)),
+            offset if offset is None else np.tile(offset, 2),
+        )
+    if not constant:
+        scores = np.zeros((len(labels), family.num_scores))
+        return -float(weights @ family.value(labels, scores if offset is None else offset[:, None]))
+    if offset is None:  # The fitted probabilities are then the classes' shares.
+        counts = np.bincount(labels, weights)
         return math.fsum(special.xlogy(counts, counts / counts.sum()))
-    scores = np.zeros((len(labels), family.num_scores))
-    if data.offset is not None:
-        scores += data.offset[:, None]
-    if constant:
-        scores += _best_intercept(family, labels, weights, scores)
-    return -float(weights @ family.value(labels, scores))
-
-
-def _best_intercept(
-    family: families.Family, labels: np.ndarray, weights: np.ndarray, scores: np.ndarray
-) -> float:
-    """The intercept that minimises the loss, found as the root of its increasing derivative."""
-
-    def slope(intercept: float) -> float:
-        return float(np.arcsinh(weights @ family.gradient(labels, scores + intercept)[:, 0]))
-
-    middle, reach = -float(scores.mean()), 2.0
-    while slope(middle - reach) > 0 or slope(middle + reach) < 0:
-        reach *= 2
-    return optimize.brentq(slope, middle - reach, middle + reach, xtol=1e-9)
+    design = solvers.Design.from_arrays(np.zeros((len(labels), 1)), labels, weights, offset=offset)
+    solution = solvers.fit(design, family, solvers.Penalty()).solution
+    return -solution.objective * design.total_weight if solution.converged else math.nan
 
 
 def _binomial_terms(data: Sample) -> tuple[float, float]:

@@ -11,8 +11,7 @@ _ALONE = 1e-9  # A row whose leverage is this close to 1 has a coefficient to it
 
 def diagnostics(evidence: Evidence, rows: Sample) -> dict[str, np.ndarray]:
     """The columns that `LogisticRegression.diagnostics` describes."""
-    trials = np.ones(1) if rows.trials is None else rows.trials
-    counts = rows.weights * trials
+    counts, trials = rows.counts, 1.0 if rows.trials is None else rows.trials
     scores = Averages(evidence, rows.x, rows.offset, counts).scores[:, 0]
     residuals = Residuals(evidence.link, rows.labels / trials, scores)
     pearson = np.sqrt(counts) * residuals.pearson

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tflogreg.families import Terms
+from tflogreg.matrices import dense, side_by_side, slices
 from tflogreg.solvers.data.blocks import Block, symmetric
 from tflogreg.solvers.data.rows import Rows
 from tflogreg.solvers.data.units import shifted
@@ -47,7 +48,7 @@ class Centered:
         num_rows = self._x.shape[0]
         entries_a_row = self._x.size // num_rows + 1
         size = max(_BLOCK_ENTRIES * (8 if self.is_sparse else 1) // entries_a_row, _MIN_BLOCK_ROWS)
-        return (slice(start, start + size) for start in range(0, num_rows, size))
+        return slices(num_rows, size)
 
     def blocks(self) -> Iterator[tuple[slice, Block]]:
         """The matrix as the solver's blocks of rows, which have the intercept last."""
@@ -65,14 +66,12 @@ class Centered:
 
     def whole(self) -> Any:
         """The whole matrix, which is sparse if the features are."""
-        ones, x = np.ones((self._x.shape[0], int(self.intercept))), shifted(self._x, self._shift)
-        if self.is_sparse:
-            return sparse.hstack([sparse.csr_array(ones), x], "csr")
-        return np.hstack([ones, x])
+        return with_ones(shifted(self._x, self._shift), self.intercept)
 
-    def dense(self) -> np.ndarray:
-        """The whole matrix, as an array."""
-        return _dense(self.whole())
+
+def with_ones(x: Any, intercept: bool) -> Any:
+    """The rows in float64, after a column of ones if there is an intercept."""
+    return side_by_side([np.ones((x.shape[0], int(intercept))), x])
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,9 +179,8 @@ def cluster_products(
     """
     x, places = matrix.whole(), (cluster, np.arange(len(cluster)))
     sums = [sparse.csr_array((column, places)) @ x for column in gradients.T]
-    sums += map(sparse.csr_array, more) if matrix.is_sparse else more
-    joined = sparse.hstack(sums, "csr") if matrix.is_sparse else np.hstack(sums)
-    return _dense(joined.T @ joined)
+    joined = side_by_side([*sums, *more])
+    return dense(joined.T @ joined)
 
 
 def _spans_constant(matrix: Centered, hessian: np.ndarray, weights: np.ndarray) -> bool:
@@ -196,7 +194,7 @@ def _spans_constant(matrix: Centered, hessian: np.ndarray, weights: np.ndarray) 
 
 def _constant_column(x: Any) -> tuple[int, float] | None:
     """The position and the value of a column that holds one number other than 0."""
-    lowest, highest = (_dense(bound).ravel() for bound in (x.min(0), x.max(0)))
+    lowest, highest = (dense(bound).ravel() for bound in (x.min(0), x.max(0)))
     found = np.flatnonzero((lowest == highest) & (lowest != 0))
     return (int(found[0]), float(lowest[found[0]])) if len(found) else None
 
@@ -209,7 +207,3 @@ def _inverse(matrix: np.ndarray) -> np.ndarray:
     spreads = np.sqrt(matrix.diagonal())
     root = np.linalg.inv(np.linalg.cholesky(matrix / spreads / spreads[:, None])) / spreads
     return root.T @ root
-
-
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix

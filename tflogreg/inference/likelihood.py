@@ -8,6 +8,7 @@ from scipy import linalg, sparse
 from tflogreg import families
 from tflogreg.inference import information
 from tflogreg.inference.evidence import Sample
+from tflogreg.matrices import slices
 from tflogreg.solvers.climbing import Points
 
 _BLOCK_ENTRIES = 2**14  # So many scores, and what is computed from them, stay in the cache.
@@ -67,10 +68,9 @@ class Likelihood(Whitened):
 
     def __init__(self, rows: Sample, link: families.Link, coefficients: np.ndarray) -> None:
         self._rows, self._link, self._num_scores = rows, link, len(coefficients)
-        totals = rows.weights if rows.trials is None else rows.weights * rows.trials
         self._successes = rows.weights * rows.labels
-        self._failures = totals - self._successes
-        self._matrix = information.Centered(rows.x, rows.intercept, totals)
+        self._failures = rows.counts - self._successes
+        self._matrix = information.Centered(rows.x, rows.intercept, rows.counts)
         self._x = self._matrix.whole()
         centered = np.linalg.solve(self._matrix.to_user, coefficients.T).T.ravel()
         factor = self._whiten(centered)
@@ -83,8 +83,7 @@ class Likelihood(Whitened):
         kernels = centered.reshape(-1, self._x.shape[1])
         value, gradient = np.zeros(len(centered)), np.zeros_like(kernels)
         size = _BLOCK_ENTRIES * (16 if sparse.issparse(self._x) else 1) // len(kernels) + 64
-        for first in range(0, self._x.shape[0], size):
-            own = slice(first, first + size)
+        for own in slices(self._x.shape[0], size):
             x = self._x[own]
             losses, slopes = self._losses(own, kernels @ x.T)
             value -= losses

@@ -4,13 +4,13 @@ Each is described by a *relation*: the coefficients, with the intercept first, o
 columns that is 0 in every row. The redundant feature is its last that isn't 0.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
-from tflogreg.inference.information import Centered
+from tflogreg.inference.information import Centered, with_ones
+from tflogreg.matrices import slices
 
 _SUSPECT = 1e-10  # A column that has only this share of its variance to itself is looked at.
 _ROUNDING = 1e-13  # The relative error of a float64 value that was computed, or read from text.
@@ -72,13 +72,14 @@ class _Suspects:
         centered -= self._regress(self._gram[:, own])
         products = np.zeros_like(centered)
         for _, block in self._matrix.blocks():  # This recovers the digits that the Gram lost.
-            rows = self._with_ones(block.features)
+            rows = with_ones(block.features, self._intercept)
             products += rows.T @ (rows @ centered)
         found = self._matrix.to_user @ (centered - self._regress(products))
         sizes = np.abs(found) * np.sqrt(self._squares)[:, None]
         floor = np.array([_typical(self._x[:, [j - self._intercept]]) for j in own])
         holds = np.ones(len(own), bool)
-        for rows in self._blocks():
+        for some in slices(self._x.shape[0], _BLOCK_ENTRIES // len(self._gram)):
+            rows = with_ones(self._x[some], self._intercept)
             allowed = self._rounding * (abs(rows) @ np.abs(found) + floor)
             holds &= (np.abs(rows @ found) <= allowed).all(0)
         found[sizes <= 10 * self._rounding * sizes.max(0)] = 0.0
@@ -93,22 +94,6 @@ class _Suspects:
         half[sound[:, None] > self.positions] = 0.0
         found[sound] = linalg.solve_triangular(factor.T, half, check_finite=False)
         return found
-
-    def _blocks(self) -> Iterator[Any]:
-        size = _BLOCK_ENTRIES // len(self._gram)
-        for start in range(0, self._x.shape[0], size):
-            yield self._with_ones(self._x[start : start + size])
-
-    def _with_ones(self, x: Any) -> Any:
-        return with_ones(x) if self._intercept else x.astype(np.float64)
-
-
-def with_ones(x: Any) -> Any:
-    """The rows in float64, after a column of ones."""
-    ones = np.ones((x.shape[0], 1))
-    if sparse.issparse(x):
-        return sparse.hstack([sparse.csr_array(ones), x], "csr", np.float64)
-    return np.hstack([ones, x])
 
 
 def _cholesky(gram: np.ndarray, least: np.ndarray) -> np.ndarray:

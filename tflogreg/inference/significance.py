@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from tflogreg.families import arguments
 from tflogreg.inference.profiles import MAX_CONFIDENCE, Profile
 
 
 def check_confidence(confidence: Any, df: float = math.inf) -> float:
     """The number of standard errors on each side of a Wald interval at this level."""
-    if not (isinstance(confidence, float | int | np.floating) and 0 < confidence < 1):
-        raise ValueError(f"`confidence` must be above 0 and below 1. Received: {confidence=}")
-    level = (1 + confidence) / 2
+    level = (1 + arguments.positive("confidence", confidence, below=1)) / 2
     return float(special.ndtri(level) if df == math.inf else special.stdtrit(df, level))
 
 

@@ -1,11 +1,11 @@
 """What users pass to a loss, as tensors."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
+from tflogreg.families import arguments
 from tflogreg.families.arrays import Array
 from tflogreg.kernels.backend import graphs, xp
 
@@ -56,12 +56,6 @@ def as_labels(labels: Any, logits: Array, name: str = "labels") -> Array:
 
 def smoothing_or_none(label_smoothing: Any) -> Any:
     """A valid `label_smoothing`, or `None` if there is no smoothing to do."""
-    is_number = isinstance(label_smoothing, numbers.Real) and not isinstance(label_smoothing, bool)
-    if is_number and 0 <= label_smoothing <= 1:
-        return float(label_smoothing) or None
-    if is_tensor(label_smoothing):
+    if not isinstance(label_smoothing, float) and is_tensor(label_smoothing):
         return label_smoothing
-    raise ValueError(
-        "`label_smoothing` must be a number in the range [0, 1]. "
-        f"Received: label_smoothing={label_smoothing!r}"
-    )
+    return arguments.share("label_smoothing", label_smoothing) or None

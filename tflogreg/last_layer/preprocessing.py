@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from tflogreg.layers import batches, sources, tensors
+from tflogreg.matrices import slices
 
 _BATCH_SIZE = 32  # As in `fit`. The raw rows don't show how large the preprocessor makes them.
 
@@ -70,8 +71,8 @@ def _pieces(x: Any, y: Any, sample_weight: Any) -> Iterator[tuple]:
 
     given = {"x": x, "y": y, "sample_weight": sample_weight}
     whole = [_map(partial(noted, name), part) for name, part in given.items()]
-    for start in range(0, batches.common_rows(shapes), _BATCH_SIZE):
-        yield tuple(_map(itemgetter(slice(start, start + _BATCH_SIZE)), part) for part in whole)
+    for rows in slices(batches.common_rows(shapes), _BATCH_SIZE):
+        yield tuple(_map(itemgetter(rows), part) for part in whole)
 
 
 def _map(function: Callable, data: Any) -> Any:

@@ -13,6 +13,7 @@ from scipy import sparse
 from tflogreg.last_layer.finding import LastLayer
 from tflogreg.layers.standardize import Standardize
 from tflogreg.layers.tensors import real_dtype
+from tflogreg.matrices import dense
 
 _SIMPLE_LAYERS = (
     keras.layers.InputLayer,
@@ -72,10 +73,9 @@ def find(last: LastLayer, x: Any) -> Shortcut | None:
         expected = (probe * factor + offset).reshape(features.shape)
     except ValueError:  # For example, scales that fit the inputs only once they are reshaped.
         return None
-    features = features.toarray() if sparse.issparse(features) else features
     dtype = real_dtype(last.dense.compute_dtype)
     slack = {"float64": 1e-11, "float32": 1e-4}.get(dtype, 1e-2)
-    if not factor.all() or not np.allclose(features, expected, slack, slack):
+    if not factor.all() or not np.allclose(dense(features), expected, slack, slack):
         return None
     dtype = "float64" if dtype == "float64" else "float32"
     shortcut = Shortcut(features.shape[1:], factor.ravel(), offset.ravel(), dtype)

@@ -11,6 +11,7 @@ from scipy import sparse
 from tflogreg import validation
 from tflogreg.layers import sources, tensors
 from tflogreg.layers.sources import is_dataset
+from tflogreg.matrices import dense, slices
 
 VALUES_PER_BATCH = 2**20
 """Enough values to hide the cost of a call to the backend, in a few megabytes."""
@@ -68,7 +69,7 @@ def inputs(x: Any, size: int | None = None, *, is_structure: bool = False) -> It
         # The limit on values keeps the dense copy of a wide sparse matrix small.
         limit = rows_per_batch(whole) if size is None or any(map(sparse.issparse, parts)) else size
         for batch in split(whole, min(size or limit, limit)):
-            yield keras.tree.map_structure(_dense, batch)
+            yield keras.tree.map_structure(dense, batch)
 
 
 def finite_batches(data: Any) -> Iterator[np.ndarray]:
@@ -92,8 +93,8 @@ def rows_per_batch(x: Any) -> int:
 def split(arrays: Any, size: int) -> Iterator[Any]:
     """A structure of arrays in pieces of at most `size` rows. An entry that is None stays None."""
     parts = keras.tree.flatten(arrays)
-    for start in range(0, _count_rows(x=[part for part in parts if part is not None]), size):
-        pieces = [part if part is None else part[start : start + size] for part in parts]
+    for rows in slices(_count_rows(x=[part for part in parts if part is not None]), size):
+        pieces = [part if part is None else part[rows] for part in parts]
         yield keras.tree.pack_sequence_as(arrays, pieces)
 
 
@@ -118,10 +119,6 @@ def _as_inputs(x: Any) -> Any:
     return as_array(x, "x")
 
 
-def _dense(array: Any) -> Any:
-    return array.toarray() if sparse.issparse(array) else array
-
-
 def _examples(element: Any) -> Examples:
     if not isinstance(element, tuple | list) or len(element) not in (2, 3):
         raise ValueError(
@@ -129,7 +126,7 @@ def _examples(element: Any) -> Examples:
             f"Received: {keras.tree.map_structure(lambda value: type(value).__name__, element)}"
         )
     x, y, weights = keras.utils.unpack_x_y_sample_weight(element)
-    x, y = _as_inputs(x), _dense(as_array(y, "y"))
+    x, y = _as_inputs(x), dense(as_array(y, "y"))
     weights = None if weights is None else as_array(weights, "sample_weight")
     _count_rows(x=x, y=y, sample_weight=[] if weights is None else weights)
     return Examples(x, y, weights)

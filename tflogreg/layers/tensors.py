@@ -11,6 +11,8 @@ import keras
 import numpy as np
 from scipy import sparse
 
+from tflogreg.matrices import dense
+
 _BACKEND = keras.config.backend()
 
 KEEPS_SPARSE = _BACKEND == "tensorflow"
@@ -71,8 +73,7 @@ def _to_tensor(array: Any) -> Any:
         entries = array.tocoo()
         indices = np.column_stack([entries.row, entries.col]).astype(np.int64)
         return tf.sparse.reorder(tf.SparseTensor(indices, entries.data, array.shape))
-    array = array.toarray() if sparse.issparse(array) else array
-    if not isinstance(array, np.ndarray):
+    if not isinstance(array := dense(array), np.ndarray):
         return array
     # JAX keeps 64 bits only if they are asked for by name.
     is_wide = array.dtype.name in ("float64", "int64") and has_float64()

@@ -7,13 +7,13 @@ from typing import Any
 
 import keras
 
-from tflogreg.families import Terms, clipped, divergence, namespace
+from tflogreg.families import Terms, arguments, clipped, divergence, namespace
 from tflogreg.families.arrays import Array
 from tflogreg.kernels import conversion, shapes
 from tflogreg.kernels.base import Kernel, Operands, Rule
 from tflogreg.kernels.evaluate import evaluate
 from tflogreg.kernels.reduction import Losses
-from tflogreg.losses import options, probabilities
+from tflogreg.losses import probabilities
 from tflogreg.losses.base import Call, Loss
 
 
@@ -89,13 +89,8 @@ class KLDivergence(Loss):
                 "`temperature` divides logits, so it needs `from_logits=True` and logits for both "
                 f"arguments. Received: temperature={temperature!r}"
             )
-        if (
-            not hasattr(temperature, "shape")
-            and options.finite_number("temperature", temperature) <= 0
-        ):
-            raise ValueError(
-                f"`temperature` must be above 0. Received: temperature={temperature!r}"
-            )
+        if not hasattr(temperature, "shape"):
+            arguments.positive("temperature", temperature)
 
     def _has_temperature(self) -> bool:
         return conversion.is_tensor(self.temperature) or self.temperature != 1

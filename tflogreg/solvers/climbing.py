@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tflogreg.matrices import slices
+
 MAX_STEPS = 300
 TOLERANCE = 1e-12
 """A climb ends when its next step predicts less gain than this."""
@@ -82,8 +84,7 @@ def maximize(
     padded with rows of zeros if it has fewer constraints than the others.
     """
     batches = []
-    for first in range(0, len(starts), likelihood.batch_size):
-        own = slice(first, first + likelihood.batch_size)
+    for own in slices(len(starts), likelihood.batch_size):
         with np.errstate(all="ignore"):  # A trial step may overflow, and is then cut.
             batches.append(_Batch(likelihood, starts[own], normals[own]).run(tolerance, max_steps))
     return Maxima(*map(np.concatenate, zip(*batches, strict=True)))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tflogreg import families
+from tflogreg.matrices import slices
 from tflogreg.solvers.climbing import Points
 
 _LONGEST_STEP = 5.0  # A step may change a score by this much plus the size of the largest score.
@@ -64,8 +65,7 @@ class Likelihood:
         if with_curvature and self.wants_newton:  # The exact Hessian has a term for each two rows.
             own = variances + leverages * (1 - 3 * skews**2) / 4
             curvature = np.empty((*thetas.shape, len(columns)))
-            size = 1 + _CACHED_ENTRIES // scores.shape[1] ** 2
-            for some in (slice(i, i + size) for i in range(0, len(thetas), size)):
+            for some in slices(len(thetas), 1 + _CACHED_ENTRIES // scores.shape[1] ** 2):
                 pairs = whitened[some].mT.copy() @ whitened[some]
                 pairs *= pairs
                 skewed = columns * skews[some, None]

@@ -1,14 +1,13 @@
 """Exact fits of a design, under one penalty or a path of them."""
 
 import dataclasses
-import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tflogreg.families import Family
+from tflogreg.families import Family, arguments
 from tflogreg.solvers.data import machine
 from tflogreg.solvers.data.design import LARGE, Design
 from tflogreg.solvers.diagnostics import collinearity, rounding, separation
@@ -29,10 +28,10 @@ MAX_ITER = 5000
 
 def check_limits(tol: float | None, max_iter: int | None) -> None:
     """Raises unless both are None or make sense."""
-    if tol is not None and not (isinstance(tol, numbers.Real) and 0 < tol < 1):
-        raise ValueError(f"`tol` must be a relative gap above 0 and below 1. Received: {tol!r}")
-    if max_iter is not None and not (isinstance(max_iter, numbers.Integral) and max_iter >= 1):
-        raise ValueError(f"`max_iter` must be a whole number, at least 1. Received: {max_iter!r}")
+    if tol is not None:
+        arguments.positive("tol", tol, below=1)
+    if max_iter is not None:
+        arguments.whole_number("max_iter", max_iter, 1)
 
 
 def fit(design: Design, family: Family, penalty: Penalty, **options: Any) -> Fit:

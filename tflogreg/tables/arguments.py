@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from tflogreg import validation
+from tflogreg.matrices import dense
 from tflogreg.tables import columns
 from tflogreg.tables.columns import Column
 from tflogreg.tables.frames import Table
@@ -41,7 +42,7 @@ def read_argument(name: str, value: Any, table: Table | None, num_rows: int) -> 
         if pd.api.types.is_string_dtype(value.dtype):
             value = value.to_numpy(object)  # Labels are taken as they are, even blank ones.
     if not columns.is_series(value):
-        value = value.toarray() if sparse.issparse(value) else np.asarray(value)
+        value = np.asarray(dense(value))
     shape = value.shape if isinstance(value, np.ndarray) else (len(value),)
     if shape[:1] != (num_rows,) or len(shape) > (2 if name == "y" else 1):
         raise ValueError(

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from tflogreg.matrices import dense, slices
 from tflogreg.tables.data import TrainingData
 
 _BLOCK_ROWS = 8192
@@ -68,8 +69,7 @@ class Fingerprint:
             for columns, values in ((slice(1, -1), x), ([0, -1], ends[rows])):
                 sums[:2, columns] += marks[:, rows] @ values
                 sums[2:, columns] += marks[:, rows] @ abs(values)
-                mixed = mixer @ values
-                sketch[:, columns] += mixed.toarray() if sparse.issparse(mixed) else mixed
+                sketch[:, columns] += dense(mixer @ values)
         sizes = np.where(sums[2] > 0, sums[2] / sums[0, 0], 1.0)
         mixture = _noise(np.arange(width + 2)) / sizes / np.sqrt(width + 2)
         mixed = np.concatenate([x @ mixture[1:-1] for _, x in _blocks(data.x)])
@@ -192,6 +192,5 @@ def _noise(positions: np.ndarray) -> np.ndarray:
 
 
 def _blocks(x: Any) -> Iterator[tuple[slice, Any]]:
-    for start in range(0, x.shape[0], _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
+    for rows in slices(x.shape[0], _BLOCK_ROWS):
         yield rows, x[rows].astype(np.float64, copy=False)

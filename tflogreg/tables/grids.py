@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tflogreg.matrices import dense
 from tflogreg.tables import variations
 from tflogreg.tables.coding import ColumnCoding
 from tflogreg.tables.columns import Column
@@ -114,9 +115,7 @@ class Grid:
         """The column in the complete rows, its features, and the formula's factors that read it."""
         coding, rows, position = self._coding, self._rows, self._names.index(name)
         if coding is None:
-            values = rows.x[:, [position]]
-            values = values.toarray() if sparse.issparse(values) else values
-            return Column(name, "number", values[:, 0]), [position], []
+            return Column(name, "number", dense(rows.x[:, [position]])[:, 0]), [position], []
         column = rows.columns[position].take(rows.rows)
         if isinstance(coding, ColumnCoding):
             return column, list(coding.variables[position].features), []

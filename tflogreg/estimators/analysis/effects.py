@@ -1,20 +1,24 @@
 """The methods that put a fit's results on the scale of probabilities."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
-from tflogreg.estimators.analysis import printing, statistics
-from tflogreg.estimators.base import LinearClassifier
+from tflogreg import families
+from tflogreg.estimators.analysis import printing
+from tflogreg.estimators.analysis.base import WithEvidence
 from tflogreg.estimators.plotting import effect_curves
+from tflogreg.estimators.summary import by_class_index
+from tflogreg.inference import effects
 from tflogreg.inference.errors import Errors
 from tflogreg.inference.evidence import Evidence
+from tflogreg.inference.ordinal import effects as ordinal_effects
 from tflogreg.tables import grids, variations
 from tflogreg.tables.arguments import as_weights, check_in_line, read_argument
+from tflogreg.tables.coding import Variable
 from tflogreg.tables.inputs import Inputs
 from tflogreg.validation import check_finite
 
@@ -22,10 +26,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Effects(LinearClassifier):
-    """An estimator that keeps the `Evidence` of its fit, or the reason why it has none."""
-
-    _evidence: Any
+class Effects(WithEvidence):
+    """Adds `marginal_effects`, `predict_interval` and `plot_effect`."""
 
     def marginal_effects(
         self,
@@ -47,11 +49,20 @@ class Effects(LinearClassifier):
         """
         found, errors = self._errors(confidence, robust, weights, dispersion)
         rows = self._finite_inputs(X, offset)
-        shares = self._shares(X, rows, sample_weight)
+        averages = _averages(found, rows, self._shares(X, rows, sample_weight))
         variables = variations.variables(self._features, self._names(), rows, found.indicators)
-        return statistics.marginal_effects(
-            found, errors, rows, shares, variables, self._features.coding
+        coding = self._features.coding
+        estimates = (
+            effects.if_estimable(found, estimate, variations.features_of(variable, coding))
+            for variable in variables
+            for estimate in _estimates(averages, variable, rows, coding)
         )
+        effect, std_err = effects.with_errors(found, errors.covariance, estimates)
+        columns = {"effect": effect, "std_err": std_err, **errors.wald(effect, std_err)}
+        columns = {name: values for name, values in columns.items() if name not in ("z", "t")}
+        names = [name for variable in variables for name in variable.names]
+        is_binary = len(found.classes) == 2
+        return pd.DataFrame(columns, names if is_binary else by_class_index(found.classes, names))
 
     def predict_interval(
         self,
@@ -70,7 +81,11 @@ class Effects(LinearClassifier):
         """
         self._check_two_classes("predict_interval")
         found, errors = self._errors(confidence, robust, weights, dispersion)
-        return statistics.intervals(found, errors, self._finite_inputs(X, offset))
+        rows = self._finite_inputs(X, offset)
+        bounds = rows.aligned(effects.intervals(found, errors, rows.x, rows.offset))
+        return pd.DataFrame(
+            bounds, rows.table and rows.table.index, ["probability", "ci_low", "ci_high"]
+        )
 
     # Without the quotes, `inspect.signature` would look up `Axes`, which isn't imported here.
     def plot_effect(
@@ -98,21 +113,8 @@ class Effects(LinearClassifier):
         shares = self._shares(X, rows, sample_weight)
         grid = grids.Grid(self._features, self._names(), rows, shares > 0, column, by)
         effect_curves.check_size(grid, len(found.classes))
-        curves = statistics.curves(found, errors, rows, shares, grid)
+        curves = _curves(found, errors, _averages(found, rows, shares), grid)
         return effect_curves.draw(curves, grid, found.classes, confidence, ax)
-
-    def _checked_evidence(self) -> Evidence:
-        check_is_fitted(self)
-        if isinstance(self._evidence, str):
-            raise ValueError(f"This fit has no summary or standard errors. {self._evidence}")
-        return self._evidence
-
-    def _check_two_classes(self, method: str) -> None:
-        if (count := len(self._checked_evidence().classes)) != 2:
-            raise ValueError(
-                f"`{method}` is for two classes. Fit one class against the rest. "
-                f"Received: a fit with {count} classes"
-            )
 
     def _errors(self, *options: Any) -> tuple[Evidence, Errors]:
         """The evidence and `Errors.of` it. A caution that the summary would print is a warning."""
@@ -148,7 +150,7 @@ class Effects(LinearClassifier):
                 values = np.where(column.missing(), 0, column.numbers())
                 counts *= as_weights(name, column._replace(kind="number", values=values))
             # Fewer rows than were fitted are new ones, which have no counts to be forgotten.
-            elif name in features.given and len(counts) >= self._evidence.num_rows:
+            elif name in features.given and len(counts) >= (self._checked_evidence().num_rows or 0):
                 warnings.warn(
                     f"The fit had `{name}`, which `X` doesn't hold, so this mean doesn't count the "
                     "rows by it. Pass each row's count as `sample_weight`, or sample_weight=1 to "
@@ -156,3 +158,45 @@ class Effects(LinearClassifier):
                     stacklevel=4,
                 )
         return counts
+
+
+def _averages(found: Evidence, rows: Inputs, weights: np.ndarray) -> effects.Averages:
+    kind = ordinal_effects.Averages if found.is_ordinal else effects.Averages
+    return kind(found, rows.x, rows.offset, weights)
+
+
+def _estimates(
+    averages: effects.Averages, variable: Variable, rows: Inputs, coding: Any
+) -> Iterable[effects.ValueAndGradient]:
+    """The effects of one variable."""
+    match variable.kind:
+        case "slope":
+            return [averages.slope(1.0 * (np.arange(rows.x.shape[1]) == variable.features[0]))]
+        case "number":
+            return [averages.slope(variations.derivative(rows, coding, variable))]
+        case "dummies":
+            return averages.dummies(variable.features)
+        case "levels":
+            return averages.differences(
+                variations.at(rows, coding, variable, level) for level in variable.values
+            )
+    raise variations.no_effect(variable)
+
+
+def _curves(
+    found: Evidence, errors: Errors, averages: effects.Averages, grid: grids.Grid
+) -> np.ndarray:
+    """Mean probabilities and their bounds, of shape (classes, values of `by`, points, 3)."""
+    means = map(averages.probability, grid.matrices())
+    estimates = (effects.if_estimable(found, mean, grid.features) for mean in means)
+    values, std_err = effects.with_errors(found, errors.covariance, estimates)
+    if np.isnan(values).all():
+        raise ValueError(
+            f"The probability isn't estimable at any value of {grid.along.name!r}, because the "
+            "fit dropped a feature that it needs. Plot another column, or leave out the terms that "
+            "make this one redundant."
+        )
+    is_binary = len(found.classes) == 2
+    link = found.link if is_binary else families.Logit()
+    bands = effects.bands(link, values, errors.quantile * std_err)
+    return bands.reshape(1 if is_binary else len(found.classes), -1, len(grid.along.values), 3)

@@ -1,13 +1,12 @@
-"""Tests of whole terms and of linear combinations, for any estimator that has a summary."""
+"""Tests of whole terms and of linear combinations, and intervals from the profile likelihood."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tflogreg.estimators.analysis import combinations, printing
-from tflogreg.estimators.analysis.own_rows import OwnRows
+from tflogreg.estimators.analysis import combinations, printing, refitting, statistics
+from tflogreg.estimators.analysis.base import WithEvidence
 from tflogreg.estimators.summary import Summary
 from tflogreg.families import arguments
 from tflogreg.inference import significance
@@ -15,21 +14,8 @@ from tflogreg.tables.coding import Term
 from tflogreg.tables.data import TrainingData
 
 
-class Hypotheses(OwnRows):
-    """Adds `anova` and `contrast` to an estimator that has `summary` and the two hooks below."""
-
-    summary: Callable[..., Summary]
-
-    def _coefficient_features(self) -> np.ndarray:
-        """For each row of the summary's table, the position of its feature, or -1 for none."""
-        raise NotImplementedError
-
-    def _refits(self, data: TrainingData, masks: Sequence[np.ndarray]) -> list[tuple[float, int]]:
-        """For each mask of features to keep, the best log-likelihood and the coefficients' rank.
-
-        The log-likelihoods may lack a constant, and are NaN for a fit that failed.
-        """
-        raise NotImplementedError
+class Hypotheses(WithEvidence):
+    """Adds `anova`, `contrast` and `profile_intervals`."""
 
     def anova(
         self,
@@ -107,6 +93,35 @@ class Hypotheses(OwnRows):
             index = index.droplevel(0) if index.levels[0].tolist() == [""] else by_class
         return pd.DataFrame(columns, index)
 
+    def profile_intervals(
+        self,
+        X: Any,
+        y: Any = None,
+        confidence: float = 0.95,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        cluster: Any = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Each coefficient's `ci_low` and `ci_high` from the profile likelihood.
+
+        The rows are labelled like the summary's. The other arguments are those of `anova`.
+        """
+        summary, found = self.summary(**options), self._checked_evidence()
+        check_likelihood(summary, "A profile likelihood", "Use the summary's intervals.")
+        per_row = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
+        data = self._own_rows(X, y=y, cluster=cluster, **per_row)
+        if (reference := options.get("reference_class")) is not None:
+            found, data = refitting.against(found.classes.index(reference), found, data)
+        rows, table = statistics.sample(data, self._names()), summary.table
+        bounds = np.full((len(table), 2), np.nan)
+        bounds[table["coef"].notna()] = refitting.profile_intervals(
+            found, rows, confidence, scale_of(summary)
+        )
+        return pd.DataFrame(bounds, table.index, ["ci_low", "ci_high"])
+
     def _terms(self, data: TrainingData) -> list[Term]:
         # A formula that release 0.2 fitted doesn't say which features are whose, but `data` does.
         coding = (data.features if self._features.has_formula else self._features).coding
@@ -119,7 +134,8 @@ class Hypotheses(OwnRows):
     ) -> list[tuple[float, int]]:
         pairs = [(~containing, ~(containing | own)) for own, containing in masks]
         distinct = {mask.tobytes(): mask for pair in pairs for mask in pair}
-        refits = self._refits(data, list(distinct.values())) if distinct else []
+        found, rows = self._checked_evidence(), statistics.sample(data, self._names())
+        refits = refitting.without_features(found, rows, [*distinct.values()]) if distinct else []
         if np.isnan(refits).any():
             raise ValueError(
                 "A fit without one of the terms didn't converge. Clip or drop extreme values, or "
@@ -145,6 +161,11 @@ class Hypotheses(OwnRows):
                 f"Received: {len(both)} coefficients, and {summary.num_clusters or 'no'} clusters"
             )
         return statistic, len(tested)
+
+    def _coefficient_features(self) -> np.ndarray:
+        """For each row of the summary's table, the position of its feature, or -1 for none."""
+        num_scores, width = self._checked_evidence().coefficients.shape
+        return np.tile(np.arange(width) - (width - self.coef_.shape[1]), num_scores)
 
 
 def check_likelihood(summary: Summary, subject: str, advice: str) -> None:

@@ -1,24 +1,16 @@
 """Hands a fit's rows to `inference` as matrices, and labels what comes back as data frames."""
 
 import dataclasses
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tflogreg import families, solvers
-from tflogreg.estimators.summary import by_class_index
-from tflogreg.inference import bias_reduction, effects, evidence, influence
-from tflogreg.inference.errors import Errors
-from tflogreg.inference.ordinal import effects as ordinal_effects
+from tflogreg.inference import bias_reduction, evidence, influence
 from tflogreg.solvers.diagnostics import rounding
-from tflogreg.tables import variations
-from tflogreg.tables.coding import Variable
 from tflogreg.tables.data import TrainingData
 from tflogreg.tables.frames import Table
-from tflogreg.tables.grids import Grid
-from tflogreg.tables.inputs import Inputs
 from tflogreg.validation import check_finite
 
 _VISIBLE_ERROR = 1e-4  # An error of this size in the scores shows in printed probabilities.
@@ -89,76 +81,3 @@ def diagnostics(
     values = np.full((data.num_given, len(columns)), np.nan)
     values[places[counts > 0]] = np.column_stack(list(columns.values()))
     return pd.DataFrame(values, table and table.index, list(columns))
-
-
-def intervals(found: evidence.Evidence, errors: Errors, rows: Inputs) -> pd.DataFrame:
-    """The table that `LogisticRegression.predict_interval` describes."""
-    bounds = effects.intervals(found, errors, rows.x, rows.offset)
-    index = None if rows.table is None else rows.table.index
-    return pd.DataFrame(rows.aligned(bounds), index, ["probability", "ci_low", "ci_high"])
-
-
-def curves(
-    found: evidence.Evidence, errors: Errors, rows: Inputs, weights: np.ndarray, grid: Grid
-) -> np.ndarray:
-    """Mean probabilities and their bounds, of shape (classes, values of `by`, points, 3)."""
-    averages = _averages(found, rows, weights)
-    means = map(averages.probability, grid.matrices())
-    estimates = (effects.if_estimable(found, mean, grid.features) for mean in means)
-    values, std_err = effects.with_errors(found, errors.covariance, estimates)
-    if np.isnan(values).all():
-        raise ValueError(
-            f"The probability isn't estimable at any value of {grid.along.name!r}, because the "
-            "fit dropped a feature that it needs. Plot another column, or leave out the terms that "
-            "make this one redundant."
-        )
-    is_binary = len(found.classes) == 2
-    link = found.link if is_binary else families.Logit()
-    bands = effects.bands(link, values, errors.quantile * std_err)
-    return bands.reshape(1 if is_binary else len(found.classes), -1, len(grid.along.values), 3)
-
-
-def marginal_effects(
-    found: evidence.Evidence,
-    errors: Errors,
-    rows: Inputs,
-    weights: np.ndarray,
-    variables: list[Variable],
-    coding: Any,
-) -> pd.DataFrame:
-    """The table that `LogisticRegression.marginal_effects` describes."""
-    averages = _averages(found, rows, weights)
-    estimates = (
-        effects.if_estimable(found, estimate, variations.features_of(variable, coding))
-        for variable in variables
-        for estimate in _estimates(averages, variable, rows, coding)
-    )
-    effect, std_err = effects.with_errors(found, errors.covariance, estimates)
-    columns = {"effect": effect, "std_err": std_err, **errors.wald(effect, std_err)}
-    columns = {name: values for name, values in columns.items() if name not in ("z", "t")}
-    names = [name for variable in variables for name in variable.names]
-    is_binary = len(found.classes) == 2
-    return pd.DataFrame(columns, names if is_binary else by_class_index(found.classes, names))
-
-
-def _averages(found: evidence.Evidence, rows: Inputs, weights: np.ndarray) -> effects.Averages:
-    kind = ordinal_effects.Averages if found.is_ordinal else effects.Averages
-    return kind(found, rows.x, rows.offset, weights)
-
-
-def _estimates(
-    averages: effects.Averages, variable: Variable, rows: Inputs, coding: Any
-) -> Iterable[effects.ValueAndGradient]:
-    """The effects of one variable."""
-    match variable.kind:
-        case "slope":
-            return [averages.slope(1.0 * (np.arange(rows.x.shape[1]) == variable.features[0]))]
-        case "number":
-            return [averages.slope(variations.derivative(rows, coding, variable))]
-        case "dummies":
-            return averages.dummies(variable.features)
-        case "levels":
-            return averages.differences(
-                variations.at(rows, coding, variable, level) for level in variable.values
-            )
-    raise variations.no_effect(variable)

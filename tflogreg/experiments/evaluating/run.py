@@ -22,6 +22,7 @@ from tflogreg.experiments.predicting.scorer import Scorer
 from tflogreg.experiments.progress import progress_bar
 from tflogreg.experiments.results import layout, writing
 from tflogreg.experiments.results.scores import measure
+from tflogreg.matrices import slices
 
 
 def evaluate(
@@ -139,8 +140,7 @@ def _matches(labels: Sequence[str], class_names: Sequence[str]) -> dict[str, str
 def _scores(scorer: Scorer, x: ArrayOrImages, progress: bool) -> np.ndarray:
     scores = np.empty((len(x), scorer.family.num_scores))
     with progress_bar(progress, desc="Scoring", total=len(x), unit=" rows") as bar:
-        for start in range(0, len(x), scorer.batch_size):
-            rows = slice(start, start + scorer.batch_size)
+        for rows in slices(len(x), scorer.batch_size):
             scores[rows] = scorer.scores(scorer.shaped(x[rows]))
             bar.update(len(scores[rows]))
     if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):

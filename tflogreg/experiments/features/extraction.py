@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import math
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import keras
@@ -23,6 +22,7 @@ from tflogreg.experiments.progress import progress_bar
 from tflogreg.experiments.results import keras_models, layout, writing
 from tflogreg.layers import tensors
 from tflogreg.layers.patches import MAX_PIXELS
+from tflogreg.matrices import slices
 
 _VALUES_PER_BATCH = 2**22
 _ROWS_PER_BACKBONE_BATCH = 16  # A network's activations are many times larger than its input.
@@ -102,7 +102,7 @@ def scaled(extraction: Extraction) -> tuple[list[keras.Layer], np.ndarray, np.nd
         # Computed features aren't needed again, so they are scaled in place.
         can_reuse = extraction.preprocessing and x.dtype == dtype
         matrix = x[:] if can_reuse else np.empty((len(x), math.prod(x.shape[1:])), dtype)
-        for rows in _slices(len(x), _rows_per_batch(x)):
+        for rows in slices(len(x), _rows_per_batch(x)):
             batch = tensors.to_tensors(np.asarray(x[rows], dtype))
             matrix[rows] = tensors.to_numpy(scaling[1](scaling[0](batch)))
         matrices.append(matrix)
@@ -155,7 +155,7 @@ def _compute(
     batch_size = min(batch_size, _rows_per_batch(data.x_train), sum(map(len, parts)))
     with progress_bar(progress, desc="Features", total=total, unit=" rows") as bar:
         for x, features, rows in zip((data.x_train, data.x_test), parts, lacking, strict=True):
-            for chosen in (rows[some] for some in _slices(len(rows), batch_size)):
+            for chosen in (rows[some] for some in slices(len(rows), batch_size)):
                 # Rounding depends on a batch's length, so a short one is filled up with repeats.
                 batch = np.resize(x[chosen], (batch_size, *data.input_shape))
                 features[chosen] = computed = compute(batch)[: len(chosen)]
@@ -178,7 +178,3 @@ def _require_memory(data: Data, width: int, dtype: str) -> None:
 
 def _rows_per_batch(x: ArrayOrImages) -> int:
     return max(1, _VALUES_PER_BATCH // max(math.prod(x.shape[1:]), 4096))
-
-
-def _slices(count: int, size: int) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, count, size))

@@ -21,6 +21,7 @@ from tflogreg.experiments.predicting.saved_model import SavedModel, open_model
 from tflogreg.experiments.predicting.scorer import Scorer
 from tflogreg.experiments.progress import progress_bar
 from tflogreg.experiments.results import writing
+from tflogreg.matrices import slices
 
 
 @dataclass(frozen=True)
@@ -119,8 +120,8 @@ class _Labeller:
                     except (ValueError, OSError, MemoryError) as error:
                         self.unreadable[file] = str(error)
             else:
-                for start in range(0, len(files), self._scorer.batch_size):
-                    yield self._image_batch(files[start : start + self._scorer.batch_size])
+                for some in slices(len(files), self._scorer.batch_size):
+                    yield self._image_batch(files[some])
 
     def label(
         self, sources: list[RowOrigin], rows: np.ndarray
@@ -163,6 +164,6 @@ class _Labeller:
             raise ValueError(f"it must hold rows of numbers, but its dtype is {array.dtype}")
         if self._scorer.takes(array.shape) and not self._scorer.takes(array.shape[1:]):
             array = array[None]
-        for start in range(0, len(array), self._scorer.batch_size):
-            rows = np.array(array[start : start + self._scorer.batch_size])
-            yield [(file, start + i) for i in range(len(rows))], self._scorer.shaped(rows)
+        for rows in slices(len(array), self._scorer.batch_size):
+            origins: list[RowOrigin] = [(file, row) for row in range(len(array))[rows]]
+            yield origins, self._scorer.shaped(np.array(array[rows]))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from tflogreg.experiments.options import checked_seed
@@ -142,9 +141,7 @@ def _count(axis: str, value: Any) -> int:
 
 
 def _rate(axis: str, value: Any) -> float | None:
-    if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise ValueError(f"`{axis}` must be a finite number above 0. Received: {value!r}.")
-    return None if value is None else float(value)
+    return None if value is None else arguments.positive(axis, value)
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tflogreg import models
 from tflogreg.experiments.sweeping.optimizers import copy_optimizer
 from tflogreg.kernels.tensorflow import routes
+from tflogreg.matrices import slices
 
 # These update each weight from its own gradient alone, so stacked models can't affect each other.
 _ELEMENTWISE = {
@@ -81,8 +82,8 @@ class Stack:
     def train(self, order: np.ndarray) -> Iterator[int]:
         """One epoch over the rows in `order`. It yields the number of rows after each call."""
         chunk = self._steps_per_call * self._batch_size
-        for start in range(0, len(order), chunk):
-            rows = order[start : start + chunk].astype(np.int32)
+        for some in slices(len(order), chunk):
+            rows = order[some].astype(np.int32)
             batches = np.pad(rows, (0, chunk - len(rows)), "edge").reshape(-1, self._batch_size)
             self._steps(self._x, self._y, self._settings, batches, np.int32(len(rows)))
             yield len(rows)
@@ -130,12 +131,11 @@ def evaluate(
     """The accuracy and the mean loss, with no penalty, of `model` under each run's weights."""
     family = models.head_of(model).family
     kernel = tf.constant(kernels.reshape(-1, kernels.shape[-1]).T)
-    block = max(1, _BLOCK_VALUES // max(kernel.shape))
     correct, loss = np.zeros((2, len(kernels)))
-    for start in range(0, len(y), block):
-        features = _features(model, tf.constant(x[start : start + block]))
+    for rows in slices(len(y), max(1, _BLOCK_VALUES // max(kernel.shape))):
+        features = _features(model, tf.constant(x[rows]))
         scores = tf.transpose(tf.matmul(features, kernel) + biases.reshape(-1))
-        labels, scores = _by_run(tf.constant(y[start : start + block]), scores, len(kernels))
+        labels, scores = _by_run(tf.constant(y[rows]), scores, len(kernels))
         correct += (family.classes(scores).numpy() == labels.numpy()).sum(axis=1)
         loss += family.value(labels, scores).numpy().sum(axis=1, dtype=np.float64)
     return correct / len(y), loss / len(y)

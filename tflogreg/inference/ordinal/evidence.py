@@ -2,10 +2,9 @@
 
 import dataclasses
 import itertools
-import math
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from tflogreg import families, solvers
 from tflogreg.families.ordinal import Interval, IntervalTerms
@@ -47,7 +46,7 @@ def gather(data: Sample, family: families.Ordinal, fit: solvers.Fit) -> Evidence
         coefficients=coefficients[None],
         information=sums,
         log_likelihood=-float(weights @ terms.value),
-        null_log_likelihood=_null_log_likelihood(data, family),
+        null_log_likelihood=evidence.null_log_likelihood(data, family),
         degrees_of_freedom=width - 1,
         is_ordinal=True,
         **evidence.description(data),
@@ -124,14 +123,3 @@ def _cluster_products(
     places = data.labels, cluster
     by_gap = to_gaps(*(sparse.coo_array((v, places)).toarray() for v in (pulls, pushes)))
     return information.cluster_products(matrix, pulls[:, None], cluster, by_gap.T)
-
-
-def _null_log_likelihood(data: Sample, family: families.Ordinal) -> float:
-    """That of the thresholds alone. Without an offset, they give each class its share."""
-    if data.offset is None:
-        counts = np.bincount(data.labels, data.weights)
-        return math.fsum(special.xlogy(counts, counts / counts.sum()))
-    x = np.zeros((len(data.labels), 1))
-    design = solvers.Design.from_arrays(x, data.labels, data.weights, offset=data.offset)
-    solution = solvers.fit(design, family, solvers.Penalty()).solution
-    return -solution.objective * float(data.weights.sum()) if solution.converged else math.nan

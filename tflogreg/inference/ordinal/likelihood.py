@@ -8,6 +8,7 @@ from tflogreg.inference import information
 from tflogreg.inference.evidence import Sample
 from tflogreg.inference.likelihood import Whitened
 from tflogreg.inference.ordinal import evidence
+from tflogreg.matrices import slices
 from tflogreg.solvers.ordinal.forms import Forms, to_gaps
 
 _BLOCK_ROWS = 2**13  # What is computed from so many rows stays in the cache.
@@ -31,8 +32,7 @@ class Likelihood(Whitened):
     def _sums(self, centered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count = self._family.num_classes
         value, gradient = np.zeros(len(centered)), np.zeros_like(centered)
-        for first in range(0, self._x.shape[0], _BLOCK_ROWS):
-            own = slice(first, first + _BLOCK_ROWS)
+        for own in slices(self._x.shape[0], _BLOCK_ROWS):
             x, labels, weights = self._x[own], self._rows.labels[own], self._rows.weights[own]
             for i, point in enumerate(centered):
                 terms = self._terms(own, x, point, 1)

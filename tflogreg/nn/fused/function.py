@@ -1,7 +1,5 @@
 """A classification head that never holds all the logits."""
 
-import math
-import numbers
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -150,15 +148,7 @@ def evaluate_head(
 
 def softcap_or_none(logit_softcap: Any) -> float | None:
     """A valid `logit_softcap`."""
-    if logit_softcap is None:
-        return None
-    is_number = isinstance(logit_softcap, numbers.Real) and not isinstance(logit_softcap, bool)
-    if not (is_number and 0 < logit_softcap < math.inf):
-        raise ValueError(
-            "`logit_softcap` must be a finite, positive number, or `None` for no cap. "
-            f"Received: logit_softcap={logit_softcap!r}"
-        )
-    return float(logit_softcap)
+    return None if logit_softcap is None else arguments.positive("logit_softcap", logit_softcap)
 
 
 def _sizes(

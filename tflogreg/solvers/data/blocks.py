@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import get_blas_funcs
 
+from tflogreg.matrices import dense, slices
 from tflogreg.solvers.data import machine
 from tflogreg.solvers.data.rows import Rows, with_values
 
@@ -124,15 +125,14 @@ class Block:
         is_narrow, width = width <= _NARROW, max(width, 1)
         step = max(_CACHED_ENTRIES // width, _MIN_GRAM_ROWS)
         step = _MAX_UNPACKED_PRODUCT // width**2 if is_narrow else step
-        for start in range(0, len(factors if kept is None else kept), step):
-            rows = slice(start, start + step) if kept is None else kept[start : start + step]
+        for some in slices(len(factors if kept is None else kept), step):
+            rows = some if kept is None else kept[some]
             by_row = factors[rows, None].astype(dtype, copy=False)
             can_take = isinstance(x, np.ndarray) and x.flags.c_contiguous
-            part = x.take(rows, 0) if can_take and isinstance(rows, np.ndarray) else x[rows]
+            part = x.take(rows, 0) if can_take and isinstance(rows, np.ndarray) else dense(x[rows])
             piece = np.empty(
                 (len(by_row), x.shape[1] + self.intercept), dtype, "F" if is_narrow else "C"
             )
-            part = part.toarray() if sparse.issparse(part) else part
             if is_narrow or part.dtype != dtype:  # A product is slow to convert or transpose.
                 piece[:, : x.shape[1]], piece[:, x.shape[1] :] = part, 1.0
                 piece *= by_row

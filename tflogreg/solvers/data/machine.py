@@ -6,9 +6,8 @@ because its threads keep spinning after every call and would take the cores from
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -66,14 +65,8 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
 def in_parallel(function: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Iterator:
     """Like `map`, but over threads. It reads only a few items ahead."""
     if threads == 1:
-        yield from map(function, items)
-        return
-    running: deque[Future] = deque()
-    for item in items:
-        running.append(_pool(os.getpid(), threads).submit(function, item))
-        if len(running) >= 2 * threads:
-            yield running.popleft().result()
-    yield from (future.result() for future in running)
+        return map(function, items)
+    return _pool(os.getpid(), threads).map(function, items, buffersize=2 * threads)
 
 
 @cache

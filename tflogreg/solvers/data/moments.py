@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from tflogreg.matrices import slices
 from tflogreg.solvers.data import machine
 from tflogreg.solvers.data.rows import with_values
 from tflogreg.solvers.data.spool import Spool
@@ -27,9 +28,7 @@ def variances(spool: Spool, units: Units, workers: Workers, threads: int) -> np.
             if sparse.issparse(x) or len(weights) <= step:
                 yield x, weights
             else:
-                yield from (
-                    (x[i : i + step], weights[i : i + step]) for i in range(0, len(x), step)
-                )
+                yield from ((x[rows], weights[rows]) for rows in slices(len(x), step))
 
     def moments(change: Callable[[Any], Any]) -> tuple[np.ndarray, np.ndarray]:
         def sums(piece: tuple[Any, np.ndarray]) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tflogreg.matrices import dense, slices
 from tflogreg.solvers.data.rows import join, with_values
 from tflogreg.solvers.data.spool import Spool
 from tflogreg.solvers.data.workers import Workers
@@ -52,8 +53,7 @@ class Units(NamedTuple):
         if self.change_nothing:
             return x.astype(dtype, "C")
         out = np.empty(x.shape, dtype)
-        step = max(_CACHED_ENTRIES // x.shape[1], 1)
-        for rows in (slice(start, start + step) for start in range(0, len(x), step)):
+        for rows in slices(len(x), max(_CACHED_ENTRIES // x.shape[1], 1)):
             np.divide(x[rows] - self.shift, self.scale, out=out[rows], casting="same_kind")
         return out
 
@@ -83,7 +83,7 @@ def measure(spool: Spool, workers: Workers, center: bool) -> Units:
     # The sampled value nearest to 0 is never a fill value, and makes a constant feature exactly 0.
     nearest = np.zeros(width)
     if center and num_rows:
-        low, high = (_dense(extreme) for extreme in (sample.min(0), sample.max(0)))
+        low, high = dense(sample.min(0)).ravel(), dense(sample.max(0)).ravel()
         nearest = np.minimum(np.maximum(low, 0.0), high)
     if workers.count > 1:
         nearest = workers.gather(nearest)[workers.gather(num_rows).argmax()]
@@ -105,7 +105,7 @@ def measure(spool: Spool, workers: Workers, center: bool) -> Units:
     # No value exceeds the root of the sum of squares, so most features need no closer look.
     suspects = np.flatnonzero((np.sqrt(squares) > _OUTLIER * typical) | _is_far_from_1(typical))
     if suspects.size:
-        peaks = [_dense(abs(x).max(0)) for x in deviations(suspects) if x.shape[0]]
+        peaks = [dense(abs(x).max(0)).ravel() for x in deviations(suspects) if x.shape[0]]
         peak[suspects] = workers.gather(np.max([peak[suspects], *peaks], 0)).max(0)
         peak[peak / _OUTLIER <= typical] = 0.0
     if peak.any():
@@ -122,10 +122,6 @@ def _is_far_from_1(sizes: np.ndarray) -> np.ndarray:
 
 def _geometric_mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.exp2(np.clip(np.rint(sums / np.maximum(counts, 1)), -1000, 1000))
-
-
-def _dense(vector: Any) -> np.ndarray:
-    return vector.toarray().ravel() if sparse.issparse(vector) else vector
 
 
 def _exponents(x: Any, ceiling: Any = None) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+from tflogreg.matrices import dense, slices
 from tflogreg.solvers.data import machine
 from tflogreg.solvers.data.blocks import WIDE
 from tflogreg.solvers.data.design import Design
@@ -47,8 +48,7 @@ def _inner_products(x: Any, factors: np.ndarray, threads: int) -> np.ndarray:
         part = x[:, columns] * factors[columns] if (factors[columns] != 1).any() else x[:, columns]
         return part @ part.T
 
-    step = min(math.ceil(len(factors) / 2), _MAX_PART_WIDTH)
-    parts = [slice(start, start + step) for start in range(0, len(factors), step)]
+    parts = slices(len(factors), min(math.ceil(len(factors) / 2), _MAX_PART_WIDTH))
     return reduce(np.add, machine.in_parallel(of_part, parts, threads))
 
 
@@ -64,7 +64,7 @@ class RowSpace:
         sizes = np.maximum(design.units.typical, design.units.peak) * np.abs(equalizers)
         large = np.flatnonzero(sizes > _MAX_SPREAD * np.median(sizes))[: design.num_rows]
         self._own = np.union1d(large, free)
-        own = sparse.csr_array(x[:, self._own]).toarray() * equalizers[self._own]
+        own = dense(x[:, self._own]) * equalizers[self._own]
         self._factors = equalizers.copy()
         self._factors[self._own] = 0.0
         products = np.nan_to_num(_inner_products(x, self._factors, design.threads))

@@ -7,12 +7,11 @@ This is the shifted Cholesky QR of Fukaya and others (2020).
 """
 
 from collections.abc import Callable
-from functools import singledispatch
 
 import numpy as np
 from scipy import linalg
 
-from tflogreg.solvers.data.blocks import Block
+from tflogreg.solvers.data.blocks import Block, symmetric
 from tflogreg.solvers.data.design import Design
 from tflogreg.solvers.data.rows import Rows
 from tflogreg.solvers.data.units import Units
@@ -22,21 +21,31 @@ from tflogreg.solvers.objective import Objective, Point
 from tflogreg.solvers.solution import Penalty
 
 
-@singledispatch
-def whitened_design(objective: Objective, used: np.ndarray) -> tuple[Design, np.ndarray]:
-    """The design `X[:, used]·U⁻¹`, and the triangular matrix `U`."""
-    design, features = objective.design.in_float64, hessians.features_among(objective, used)
-    root = hessians.damped(objective, design.gram(features=features), used, 1.0, ridge=0).root()
-    inverse = linalg.solve_triangular(root, np.eye(len(used)), check_finite=False)
+def _whitened_design(objective: Objective, used: np.ndarray) -> tuple[Design, np.ndarray]:
+    """The design `X[:, used]·U⁻¹`, and the matrix `U`.
+
+    The features are centred first, so that an intercept stays a column of ones.
+    """
+    design = objective.design.in_float64
+    features, first = used[used < design.num_features], int(design.intercept)
+    size, gram = len(features), symmetric(design.gram(features=features))
+    columns = np.append(used[len(used) - first :], features)
+    factor = hessians.damped(objective, np.roll(gram, first, (0, 1)), columns, 1.0, ridge=0).root()
+    root, means = np.eye(len(used)), gram[-1, :size] * first
+    root[:size, :size] = factor[first:, first:]
+    root[-1, :size] += means
+    inverse = linalg.solve_triangular(root[:size, :size], np.eye(size), check_finite=False)
 
     def rows(block: Block) -> Rows:
-        pieces = block.dense_pieces(np.ones_like(block.weights), features, np.float64, len(used))
-        x = np.vstack([np.empty((0, len(used))), *(piece @ inverse for _, piece in pieces)])
+        pieces = block.dense_pieces(np.ones_like(block.weights), features, np.float64, len(gram))
+        x = np.vstack([np.empty((0, size)), *((x[:, :size] - means) @ inverse for _, x in pieces)])
         return Rows(x, block.labels, block.weights, block.offset)
 
-    zeros, ones = np.zeros(len(used)), np.ones(len(used))
+    zeros, ones = np.zeros(size), np.ones(size)
     units = Units(shift=zeros, scale=ones, typical=ones, peak=zeros)
-    return design.with_rows(map(rows, design.blocks()), intercept=False, units=units), root
+    return design.with_rows(
+        map(rows, design.blocks()), intercept=design.intercept, units=units
+    ), root
 
 
 def estimate(
@@ -50,7 +59,7 @@ def estimate(
     design = objective.design
     used = np.unique(np.concatenate(columns)) if columns else np.arange(design.width)
     if not np.array_equal(design.cache.get("whitened", [None])[0], used):
-        design.cache["whitened"] = used, *whitened_design(objective, used)
+        design.cache["whitened"] = used, *_whitened_design(objective, used)
     _, whitened, root = design.cache["whitened"]
     theta = objective.by_score(point.theta)[:, used] @ root.T
     unpenalized = type(objective)(whitened, objective.family, Penalty())

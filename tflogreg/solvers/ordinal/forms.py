@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from tflogreg.families.ordinal import IntervalTerms
+from tflogreg.matrices import dense
 from tflogreg.solvers.data.blocks import Block
 
 _SMALL = 2**14  # Up to this many rows times classes, SciPy's overhead outweighs sparsity.
@@ -60,8 +61,7 @@ class Forms(NamedTuple):
         gram[-1, -1] += plain[-1, -1]
 
         x = block.features if features is None else block.features[:, features]
-        sums = self._by_class() @ x
-        sums = sums.toarray() if sparse.issparse(sums) else sums
+        sums = dense(self._by_class() @ x)
         crossed, diagonal = self.by_gap()
         gram[gaps, :size] += to_gaps(sums[:count], sums[count:])
         gram[-1, gaps] += crossed
