@@ -119,7 +119,9 @@ class TestEveryFamily:
             value, gradient = family.value(y, z), family.gradient(y, z)
         np.testing.assert_allclose(gradient, tape.gradient(value, z), atol=1e-12)
         product = tape.gradient(gradient, z, direction, unconnected_gradients="zero")
-        np.testing.assert_allclose(family.curvature_product(y, z, direction), product, atol=1e-11)
+        np.testing.assert_allclose(
+            family.terms(y, z).curvature.times(direction), product, atol=1e-11
+        )
 
     def test_takes_leading_axes(self, family):
         y, z = map(tf.constant, sample(family))

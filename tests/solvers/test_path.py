@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,15 +11,16 @@ def steps_at(losses_at, strengths):
     return (path.Step(strength, [], losses_at(strength)) for strength in strengths)
 
 
-def searched(losses_at, strengths, reserve=(), **options):
-    """The strengths that `search_folds` had fitted."""
+def searched(losses_at, strengths, reserve=(), patience=None, rule=None):
+    """The strengths that the search had fitted."""
     remaining, fitted = steps_at(losses_at, [*strengths, *reserve]), []
 
     def advance(count):
         fitted.extend(next(remaining) for _ in range(count))
         return fitted[-count:]
 
-    assert path.search_folds(advance, strengths, reserve, **options) == fitted
+    rule = rule or partial(path.until_turned, strengths, patience)
+    assert path.search(advance, len(strengths) + len(reserve), rule) == fitted
     return [step.strength for step in fitted]
 
 
@@ -38,8 +40,8 @@ def test_stopping_early_fits_only_two_strengths_past_the_best():
 
 
 def test_the_coarse_search_stops_after_two_steps_without_gain():
-    steps, best = path.search(steps_at(valley, [1000, 10, 1, 0.1, 0.01, 0.001]))
-    assert (len(steps), best) == (5, 2)
+    strengths = [1000, 10, 1, 0.1, 0.01, 0.001]
+    assert searched(valley, strengths, rule=path.while_improving) == strengths[:5]
 
 
 @pytest.mark.parametrize(("rise", "error"), [(0.005, 0), (0.05, 0.1)])

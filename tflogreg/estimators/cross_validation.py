@@ -1,5 +1,6 @@
 """Logistic regression whose penalty is chosen by cross-validation."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -237,7 +238,10 @@ class LogisticRegressionCV(Logistic):
         penalties = [_penalty(s, ratio) for s in every]
         advance, fits = split.walk(every, penalties, stop_early, whole if ratio else None)
         patience = _PATIENCE if self.scoring in _SMOOTH_SCORES else _NOISY_PATIENCE
-        steps = path.search_folds(advance, *strengths, patience=patience if stop_early else None)
+        due = functools.partial(
+            path.until_turned, strengths.planned, patience if stop_early else None
+        )
+        steps = path.search(advance, len(every), due)
         if ratio:
             return steps, [_count(fit) for fit in fits]
         # L2 leaves out only the constant features, so counting takes no fits.

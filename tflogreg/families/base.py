@@ -93,10 +93,6 @@ class Family(HashableFields, ABC):
         hessians = self.terms(labels, scores).curvature
         return hessians.diagonal() if self.separable else hessians.matrices()
 
-    def curvature_product(self, labels: Array, scores: Array, direction: Array) -> Array:
-        """Each row's Hessian times that row of `direction`."""
-        return self.terms(labels, scores).curvature.times(direction)
-
     def smoothed(self, smoothing: float) -> Family:
         """This family with each kink replaced by a parabola of that length."""
         raise NotImplementedError(f"{self} has no kink to smooth.")

@@ -1,7 +1,7 @@
-"""The searches along a path of penalties for the one with the lowest held-out loss."""
+"""The search along a path of penalties for the one with the lowest held-out loss."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -67,36 +67,48 @@ class Curve(NamedTuple):
         return int(np.argmax(self.means <= self.means[best] + np.nan_to_num(self.errors[best])))
 
 
-def search_folds(
-    advance: Callable[[int], list[Step]],
-    strengths: Sequence[float],
-    reserve: Sequence[float] = (),
-    *,
-    patience: float | None = None,
+def search(
+    advance: Callable[[int], list[Step]], length: int, due: Callable[[Sequence[Step]], int]
 ) -> list[Step]:
-    """The steps of a cross-validated path.
+    """The steps of a path of up to `length` strengths, from the strongest.
 
-    Args:
-        advance: Fits and scores so many more of `strengths` and then of `reserve`.
-        strengths: The path, strongest first.
-        reserve: Weaker strengths, which are tried while the last step is best and still gains.
-        patience: The rest of the path is left out once the loss has been clearly worse than its
-            lowest over this many powers of ten. By default all of it is fitted.
+    `advance` fits and scores so many more of them. `due` is one of the two rules below. From the
+    steps so far, it says how many more are sure to be needed, so that none is fitted in vain.
     """
     steps: list[Step] = []
-    allowed = len(strengths)
-    if patience is not None:
-        allowed = max(round(patience / math.log10(strengths[0] / strengths[1])), 1)
-    # The path can't turn in fewer steps than are due, so none is fitted in vain.
-    due = allowed + 1
-    while due > 0 and len(steps) < len(strengths):
-        steps += advance(min(due, len(strengths) - len(steps)))
-        due = allowed - _steps_clearly_worse(steps)
-    for _ in reserve:
-        if not _is_still_gaining(steps):
-            break
-        steps += advance(1)
+    while (count := min(due(steps), length - len(steps))) > 0:
+        steps += advance(count)
     return steps
+
+
+def until_turned(planned: Sequence[float], patience: float | None, steps: Sequence[Step]) -> int:
+    """The rule for a fine path. It goes beyond the `planned` strengths while the loss still falls.
+
+    It ends early once the loss has been clearly worse than its lowest over `patience` powers of
+    ten, if that is given.
+    """
+    left = len(planned) - len(steps)
+    if left <= 0:
+        return int(_is_still_gaining(steps))
+    if patience is None:
+        return left
+    allowed = max(round(patience / math.log10(planned[0] / planned[1])), 1)
+    return min(allowed - _steps_clearly_worse(steps) if steps else allowed + 1, left)
+
+
+def while_improving(steps: Sequence[Step]) -> int:
+    """The rule for a coarse path of costly fits, which ends once the loss stops falling."""
+    losses = [float(np.mean(step.losses)) for step in steps]
+
+    def is_idle(i: int) -> bool:
+        least = _NEGLIGIBLE_GAIN * abs(losses[0] - losses[i])
+        # Under the strongest penalties, the loss may not have begun to move.
+        has_moved = abs(losses[0] - losses[i]) > _NEGLIGIBLE_GAIN * losses[0]
+        return has_moved and not min(losses[:i]) - losses[i] > least
+
+    if losses and losses[-1] <= _NEGLIGIBLE_LOSS * losses[0]:
+        return 0
+    return int(len(losses) < _PATIENCE or not all(map(is_idle, range(len(losses))[-_PATIENCE:])))
 
 
 def _steps_clearly_worse(steps: Sequence[Step]) -> int:
@@ -118,27 +130,3 @@ def _is_still_gaining(steps: Sequence[Step]) -> bool:
     decades = math.log10(steps[-2].strength / steps[-1].strength)
     least = _SMALLEST_GAIN * decades * abs(curve.means[0])
     return curve.best == len(steps) - 1 and curve.means[-2] - curve.means[-1] > least
-
-
-def search(steps: Iterable[Step]) -> tuple[list[Step], int]:
-    """The steps of a coarse path until its loss stops falling, and the position of the best.
-
-    It suits costly fits on one held-out set. Ties go to the stronger penalty.
-    """
-    taken = list(_while_improving(steps))
-    return taken, Curve.of([step.losses for step in taken]).best
-
-
-def _while_improving(steps: Iterable[Step]) -> Iterator[Step]:
-    first, lowest, steps_without_gain = math.nan, math.inf, 0
-    for step in steps:
-        yield step
-        loss = float(np.mean(step.losses))
-        first = loss if math.isnan(first) else first
-        # Under the strongest penalties, the loss may not have begun to move.
-        has_moved = abs(first - loss) > _NEGLIGIBLE_GAIN * first
-        has_improved = lowest - loss > _NEGLIGIBLE_GAIN * abs(first - loss)
-        steps_without_gain = steps_without_gain + 1 if has_moved and not has_improved else 0
-        lowest = min(lowest, loss)
-        if steps_without_gain == _PATIENCE or loss <= _NEGLIGIBLE_LOSS * first:
-            return

@@ -67,7 +67,9 @@ class Classifier:
 
         began = time.perf_counter()
         bar.set_description_str(f"Choosing for {self.name}")
-        steps, best = path.search(walk(_STRENGTHS[self.parameter]))
+        remaining = walk(strengths := _STRENGTHS[self.parameter])
+        steps = path.search(lambda _: [next(remaining)], len(strengths), path.while_improving)
+        best = path.Curve.of([step.losses for step in steps]).best
         self._strength, fits, _ = steps[best]
         self._fit, held_scores = fits[0], _held_scores(folds, fits)
         self._calibration = calibrate(self.family, held_scores, y, np.bincount(folds.y))

@@ -13,8 +13,6 @@ from tflogreg.families.ordinal import IntervalTerms
 from tflogreg.matrices import dense
 from tflogreg.solvers.data.blocks import Block
 
-_SMALL = 2**14  # Up to this many rows times classes, SciPy's overhead outweighs sparsity.
-
 
 def to_gaps(by_location: np.ndarray, by_upper: np.ndarray) -> np.ndarray:
     """The derivatives by the gaps, from each class's sums of those by location and upper end."""
@@ -69,12 +67,8 @@ class Forms(NamedTuple):
 
     def _by_class(self) -> Any:
         """The matrix that sums rows by class, once times `location` and once times `crossed`."""
-        count, rows = self.num_classes, np.arange(len(self.labels))
-        if count * len(rows) <= _SMALL:
-            matrix = np.zeros((2, count, len(rows)))
-            matrix[0, self.labels, rows], matrix[1, self.labels, rows] = self.location, self.crossed
-            return matrix.reshape(2 * count, -1)
+        count = self.num_classes
         values = np.column_stack([self.location, self.crossed]).ravel()
         places = np.column_stack([self.labels, self.labels + count]).ravel()
         starts = np.arange(0, len(values) + 1, 2)
-        return sparse.csc_array((values, places, starts), (2 * count, len(rows)))
+        return sparse.csc_array((values, places, starts), (2 * count, len(self.labels)))
