@@ -10,6 +10,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from tflogreg import models
@@ -168,3 +172,22 @@ def test_passes_scikit_learns_checks():
     failed = {r["check_name"]: str(r["exception"]) for r in results if r["status"] == "failed"}
     assert "must have an order" in failed.pop("check_classifiers_classes")  # Its classes are text.
     assert failed == {}
+
+
+@pytest.mark.parametrize("rows", [ROWS, ROWS[ROWS.y <= "mild"]], ids=["four", "two"])
+@pytest.mark.parametrize("name", ["neg_log_loss", "roc_auc_ovr", "top_k_accuracy"])
+def test_a_scorer_that_would_mix_up_the_classes_is_refused(rows, name):
+    model = make_pipeline(StandardScaler(), OrdinalRegression()).fit(rows[["x", "z"]], rows.y)
+    with pytest.raises(ValueError, match="sorted order"):
+        get_scorer(name)(model, rows[["x", "z"]], rows.y)
+
+
+def test_scorers_that_read_the_classes_rightly_are_served():
+    def own(fit, x, y):
+        return np.log(fit.predict_proba(x)[np.arange(len(y)), y.cat.codes]).mean()
+
+    def scores(y, scoring):
+        return cross_val_score(OrdinalRegression(), ROWS[["x"]], y, cv=KFold(3), scoring=scoring)
+
+    close(scores(ROWS.y, own), scores(ROWS.y.cat.codes, "neg_log_loss"))
+    close(scores(ROWS.y, "accuracy"), scores(ROWS.y.cat.codes, "accuracy"))

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 DEFAULT_L2 = 1e-4
 
+type OfScores = Callable[[np.ndarray], np.ndarray]
+
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
     """A family with its coefficients, which a subclass finds in `_fit`.
@@ -56,8 +58,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         For two classes or multi-label they are measured from the link's threshold, so they are
         positive exactly where the prediction is. One-vs-one gives votes, with a small tie-breaker.
         """
-        rows = self._inputs(X, offset)
-        return rows.aligned(self._map_scores(self.family_.decision_values, rows))
+        return self._by_class(lambda scores: self.family_.decision_values(scores), X, offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each row's class or, for multi-label, its 0/1 labels."""
@@ -226,14 +227,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return indices.astype(self._label_dtype)
         return self.classes_.take(indices)
 
-    def _map_scores(
-        self, function: Callable[[np.ndarray], np.ndarray], rows: inputs.Inputs
-    ) -> np.ndarray:
-        return self._map_products(function, rows, self.intercept_)
+    def _by_class(self, function: OfScores, X: Any, offset: Any) -> np.ndarray:
+        """`function` of each row's scores, or NaN for a row that lacks a term of the formula."""
+        rows = self._inputs(X, offset)
+        return rows.aligned(self._map_scores(function, rows))
 
-    def _map_products(
-        self, function: Callable[[np.ndarray], np.ndarray], rows: inputs.Inputs, bias: np.ndarray
-    ) -> np.ndarray:
+    def _map_scores(self, function: OfScores, rows: inputs.Inputs, bias: Any = None) -> np.ndarray:
+        bias = self.intercept_ if bias is None else bias
         offset = None if rows.offset is None else self._event_sign * rows.offset
         names = self._names if self._features.columns else lambda: None
         return predicting.map_scores(function, rows.x, self.coef_, bias, offset, names)
@@ -313,12 +313,9 @@ class Probabilistic(LinearClassifier):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each row's probability of each of `classes_` or, for multi-label, of each label."""
-        rows = self._inputs(X, offset)
-        probabilities = functools.partial(predicting.probabilities, self.family_)
-        return rows.aligned(self._map_scores(probabilities, rows))
+        return self._by_class(lambda s: predicting.probabilities(self.family_, s), X, offset)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The logarithms of the probabilities, which stay exact where those round to 0 or 1."""
-        rows = self._inputs(X, offset)
-        return rows.aligned(self._map_scores(self.family_.log_probabilities, rows))
+        return self._by_class(lambda scores: self.family_.log_probabilities(scores), X, offset)

@@ -1,6 +1,7 @@
 """Regression of an outcome whose classes have an order."""
 
-from collections.abc import Callable
+import itertools
+import traceback
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -11,12 +12,13 @@ from tflogreg import families, solvers
 from tflogreg.estimators.analysis import statistics
 from tflogreg.estimators.analysis.effects import Effects
 from tflogreg.estimators.analysis.hypotheses import Hypotheses
-from tflogreg.estimators.base import Probabilistic
+from tflogreg.estimators.base import OfScores, Probabilistic
 from tflogreg.estimators.redundant import Reduction
 from tflogreg.estimators.summary import Summary, summarize
 from tflogreg.inference.ordinal import evidence
 from tflogreg.tables.data import TrainingData
 from tflogreg.tables.inputs import Inputs
+from tflogreg.validation import abridged
 
 
 @dataclass(eq=False, repr=False)
@@ -108,11 +110,21 @@ class OrdinalRegression(Effects, Hypotheses, Probabilistic):
     def _bias(self) -> np.ndarray:
         return self.thresholds_
 
-    def _map_scores(self, function: Callable[[np.ndarray], np.ndarray], rows: Inputs) -> np.ndarray:
+    def _map_scores(self, function: OfScores, rows: Inputs, bias: Any = 0.0) -> np.ndarray:
         def of_locations(locations: np.ndarray) -> np.ndarray:
             return function(families.Ordinal.scores(locations[:, 0], self.thresholds_))
 
-        return self._map_products(of_locations, rows, np.zeros(1, self.coef_.dtype))
+        return super()._map_scores(of_locations, rows, bias)
+
+    def _by_class(self, function: OfScores, X: Any, offset: Any) -> np.ndarray:
+        values, classes = super()._by_class(function, X, offset), self.classes_.tolist()
+        if classes != sorted(classes) and _is_asked_by_a_scorer():
+            raise ValueError(
+                "scikit-learn's scorers take the columns of the classes to be in sorted order, so "
+                "they would mix up these classes. Code the outcome as rising numbers, as "
+                f"`y.cat.codes` does. Received: the classes {abridged(classes)}"
+            )
+        return values
 
     def _coefficient_features(self) -> np.ndarray:
         return np.append(np.arange(self.coef_.shape[1]), np.full(len(self.thresholds_), -1))
@@ -127,3 +139,13 @@ class OrdinalRegression(Effects, Hypotheses, Probabilistic):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # The classes of its test data have no order.
         return tags
+
+
+def _is_asked_by_a_scorer() -> bool:
+    """Whether the caller is one of scikit-learn's scorers, with none of the user's code between.
+
+    A scorer hands its metric the columns without `classes_`, and has no hook for their order.
+    """
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    callers = itertools.takewhile(lambda name: name.startswith(("tflogreg.", "sklearn.")), modules)
+    return any(name.startswith("sklearn.metrics") for name in callers)
