@@ -1,7 +1,8 @@
 VERSION := $(strip $(shell cat .python-version))
 PYTHON ?= python$(VERSION)
+PYTEST := .venv/bin/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-extras always
+.PHONY: demo test test-slow test-extras always
 
 # An epoch of the digits is only 41 steps, so they need more epochs than the default grid has.
 demo: .venv/installed
@@ -11,8 +12,11 @@ test: .venv/installed-test
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest --numprocesses 2
-	KERAS_BACKEND=jax .venv/bin/pytest --numprocesses 2 tests/backends
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed-test
+	$(PYTEST) -m slow
+	KERAS_BACKEND=jax $(PYTEST) tests/backends
 
 # These tests need large packages, and download pretrained networks.
 test-extras: .venv-extras/installed

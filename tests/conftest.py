@@ -1,3 +1,5 @@
+import gc
+
 import keras
 from hypothesis import Phase, settings
 
@@ -23,3 +25,5 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     # Distributed tests take several times as long once a process holds many traced functions.
     items.sort(key=lambda item: "mirrored" not in item.name)
+    # The collector would otherwise walk through all of TensorFlow's objects again and again.
+    gc.freeze()

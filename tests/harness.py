@@ -41,8 +41,20 @@ MODES = {
         lambda *args: tf.function(function, jit_compile=True)(*map(tf.convert_to_tensor, args))
     ),
 }
-every_mode = pytest.mark.parametrize("mode", MODES)
-main_modes = pytest.mark.parametrize("mode", ["eager", "function", "xla"])
+
+
+def slow(*values):
+    """A case that only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def modes(*names):
+    """Runs a test in each of these modes. Those that compile or leave the rank open are slow."""
+    quick = ("eager", "function", "unknown lengths")
+    return pytest.mark.parametrize("mode", [n if n in quick else slow(n) for n in names])
+
+
+every_mode, main_modes = modes(*MODES), modes("eager", "function", "xla")
 seeds = st.integers(0, 2**16)
 
 

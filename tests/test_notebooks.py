@@ -45,6 +45,7 @@ def test_its_links_lead_somewhere(path):
     assert [target for target in targets if not (path.parent / target).exists()] == []
 
 
+@pytest.mark.slow
 @each_notebook
 def test_it_runs_without_a_network(path, tmp_path, monkeypatch, pytestconfig):
     monkeypatch.setenv("TFLOGREG_DATA", "digits")

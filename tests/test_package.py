@@ -98,6 +98,7 @@ def test_importing_after_keras_registers_the_classes_and_changes_no_setting():
     assert not run(SETTINGS + REGISTERED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "imports",
     [
@@ -119,6 +120,7 @@ def test_tensorflow_is_not_loaded(code):
     run(f"{code}\nimport sys\nassert not {{'tensorflow', 'keras'}} & set(sys.modules)")
 
 
+@pytest.mark.slow
 def test_only_the_keras_parts_refuse_a_backend_that_cannot_train():
     run(OTHER_BACKEND + ESTIMATOR, KERAS_BACKEND="numpy")
 

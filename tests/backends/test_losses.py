@@ -200,6 +200,7 @@ DERIVATIVES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("derivative", DERIVATIVES)
 @pytest.mark.parametrize("name", TEXTBOOK)
 def test_derivatives(name, derivative):

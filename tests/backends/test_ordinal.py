@@ -18,6 +18,7 @@ X = _random.normal(3, 2, (120, 3)).astype("float32")
 Y = np.searchsorted([-1.5, 0, 2], X @ [1, -1, 0] + _random.logistic(size=120))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("link", "law", "dtype"),
     [

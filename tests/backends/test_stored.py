@@ -11,6 +11,7 @@ import tflogreg  # noqa: F401
 FILES = sorted(Path(__file__).parents[1].glob("stored/*/*.keras"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # Keras on torch.
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_saved_model_predicts_evaluates_and_trains_as_it_did(path):

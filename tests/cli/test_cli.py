@@ -87,6 +87,7 @@ assert not {"tensorflow", "keras", "pandas", "sklearn", "matplotlib"} & set(sys.
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_the_commands_ignore_how_keras_is_set(tmp_path):
     settings = {"backend": "absent", "floatx": "float16", "image_data_format": "channels_first"}
     (tmp_path / "keras.json").write_text(json.dumps({**settings, "x64_mode": "off"}))
@@ -156,6 +157,7 @@ def test_an_interrupt_that_a_library_replaces_still_ends_the_run(tmp_path, monke
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize(
     ("number", "cue"), [(signal.SIGINT, "tensorflow.python"), (signal.SIGTERM, "Training")]

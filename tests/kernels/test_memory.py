@@ -23,6 +23,7 @@ def fused():
     return model
 
 
+@pytest.mark.slow
 def test_trained_models_are_freed():
     def trained_weights(model, one_hot=False):
         y = np.arange(8) % 3

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.harness import MODES, assert_refused, assert_same, random_batch, with_gradients
+from tests.harness import MODES, assert_refused, assert_same, modes, random_batch, with_gradients
 from tflogreg import losses, nn
 from tflogreg.kernels.tensorflow import routes
 
@@ -37,7 +37,7 @@ def is_compiled(function, *batch):
 
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
 @pytest.mark.parametrize("shape", [(41, 5), (2, 10, 50)])
-@pytest.mark.parametrize("mode", ["eager", "function"])
+@modes("eager", "function")
 def test_known_shapes(kind, name, shape, mode):
     batch = random_batch(kind, shape)
     ours = MODES[mode](with_gradients(getattr(nn, name)))(*batch)
@@ -56,7 +56,7 @@ def test_unknown_rows(kind, name):
 
 
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
-@pytest.mark.parametrize("mode", ["eager", "any shape", "a trace for each"])
+@modes("eager", "any shape", "a trace for each")
 def test_varying_lengths_and_widths_share_their_graphs(kind, name, mode, monkeypatch):
     function = with_gradients(getattr(nn, name))
     if mode == "any shape":
@@ -73,6 +73,7 @@ def test_varying_lengths_and_widths_share_their_graphs(kind, name, mode, monkeyp
     assert counts[0] == counts[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
 @pytest.mark.parametrize("rows", [3, 40])
 def test_a_graph_for_unknown_rows_may_be_compiled_later(kind, name, rows):
@@ -102,6 +103,7 @@ def test_options_and_checks_on_the_compiled_routes():
         assert_refused("function", getattr(nn, name), labels, logits, match="must be")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS[1:])
 @pytest.mark.parametrize("unknown", [False, True])
 def test_jacobians_and_forward_mode_on_the_compiled_routes(kind, name, unknown):
@@ -120,6 +122,7 @@ def test_jacobians_and_forward_mode_on_the_compiled_routes(kind, name, unknown):
     assert_same(ours(*batch), derivatives(tf.nn)(*batch))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), [FUNCTIONS[0], FUNCTIONS[2]])
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
 def test_second_derivatives_through_a_jacobian_on_the_compiled_routes(kind, name, wrap):
@@ -144,6 +147,7 @@ def test_without_xla(monkeypatch):
     assert not is_compiled(ours, *batch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), FUNCTIONS)
 @pytest.mark.parametrize("mode", ["function", "xla"])
 def test_a_map_over_compiled_batches(kind, name, mode):

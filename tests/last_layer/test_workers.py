@@ -14,6 +14,8 @@ import tensorflow as tf
 import tflogreg
 from tflogreg.solvers.data import design, spool
 
+pytestmark = pytest.mark.slow
+
 _random = np.random.default_rng(0)
 Y = np.sort(_random.integers(0, 3, 200))  # So the smaller shard lacks two of the classes.
 X = _random.normal(size=(200, 5)) * [1, 10, 0.1, 1, 1] + Y[:, None]

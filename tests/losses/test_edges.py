@@ -15,6 +15,7 @@ from tests.harness import (
     assert_refused,
     every_mode,
     main_modes,
+    modes,
     random_batch,
     value_and_gradient,
 )
@@ -64,7 +65,7 @@ def test_bad_values(loss, labels, y_pred, message, mode):
     assert_refused(mode, loss, labels, y_pred, match=message)
 
 
-@pytest.mark.parametrize("mode", ["eager", "function", "unknown lengths"])
+@modes("eager", "function", "unknown lengths")
 @pytest.mark.parametrize("loss", [Categorical(), Categorical(True), Sparse(True)])
 def test_one_unit_softmax(loss, mode):
     assert_refused(mode, loss, tf.zeros((3, 1)), tf.ones((3, 1)), match="BinaryCrossentropy")
@@ -192,7 +193,7 @@ def test_weights_along_a_sequence_of_single_predictions():
     assert_close(Binary(True)(labels[0], logits[0], labels[0]), np.mean(each[0] * labels[0]))
 
 
-@pytest.mark.parametrize("mode", ["eager", "unknown rank"])
+@modes("eager", "unknown rank")
 def test_sparse_class_axis(mode):
     labels, logits = random_batch("sparse", (2, 4, 3))
     loss, moved = MODES[mode](Sparse(True, axis=1, reduction=None)), np.moveaxis(logits, -1, 1)
@@ -208,7 +209,7 @@ def test_ignore_class_that_the_labels_cannot_hold():
 
 
 @pytest.mark.parametrize("loss", [Binary(True), Categorical(), Sparse(True), Hinge()])
-@pytest.mark.parametrize("mode", ["eager", "unknown lengths"])
+@modes("eager", "unknown lengths")
 def test_empty_batch(loss, mode):
     labels = tf.zeros((0,) if isinstance(loss, Sparse) else (0, 2))
     assert_close(MODES[mode](loss)(labels, tf.zeros((0, 2))), 0)

@@ -13,6 +13,7 @@ from tests.harness import (
     MODES,
     assert_close,
     assert_same,
+    modes,
     random_batch,
     seeds,
     value_and_gradient,
@@ -25,7 +26,7 @@ Sparse = losses.SparseCategoricalFocalCrossentropy
 
 
 @pytest.mark.parametrize("kind", ["binary", "dense", "sparse"])
-@pytest.mark.parametrize("mode", ["eager", "xla"])
+@modes("eager", "xla")
 @settings(max_examples=6)
 @given(
     seed=seeds,

@@ -12,6 +12,7 @@ from tests.harness import (
     assert_close,
     assert_same,
     every_mode,
+    modes,
     random_batch,
     seeds,
     with_gradients,
@@ -81,7 +82,7 @@ def test_functions(name, from_logits, dtype):
 
 
 @pytest.mark.parametrize("name", ["Hinge", "SquaredHinge"])
-@pytest.mark.parametrize("mode", ["eager", "unknown rank", "xla"])
+@modes("eager", "unknown rank", "xla")
 @pytest.mark.parametrize("negative", [0.0, -1.0])
 def test_hinges(name, mode, negative):
     soft, scores = random_batch("binary", (5, 3))

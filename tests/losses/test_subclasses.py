@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.harness import MODES, assert_close, assert_refused, random_batch, value_and_gradient
+from tests.harness import (
+    MODES,
+    assert_close,
+    assert_refused,
+    modes,
+    random_batch,
+    value_and_gradient,
+)
 from tflogreg import losses
 from tflogreg.losses import SparseCategoricalCrossentropy as Sparse
 
@@ -54,7 +61,7 @@ def test_against_the_same_subclass_of_keras(name, kind, mode, body):
     assert_close(MODES[mode](ours)(*batch), expected(*batch), 1e-4, 1e-7)
 
 
-@pytest.mark.parametrize("mode", ["eager", "unknown lengths", "unknown rank", "xla"])
+@modes("eager", "unknown lengths", "unknown rank", "xla")
 @pytest.mark.parametrize(
     ("body", "expected"), [(lambda call, y, z: 1.0 * call(y, z), LOG2), (hardest(2), LOG2 / 2)]
 )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.harness import assert_close, mirrored_strategy, random_batch
+from tests.harness import assert_close, mirrored_strategy, random_batch, slow
 from tflogreg import layers, losses
 
 KINDS = {
@@ -20,7 +20,9 @@ ENDPOINTS = {
 }
 
 
-@pytest.fixture(params=["plain", "xla", "mixed_float16", "mixed_bfloat16", "mirrored"])
+@pytest.fixture(
+    params=["plain", *map(slow, ["xla", "mixed_float16", "mixed_bfloat16", "mirrored"])]
+)
 def setting(request):
     """Options for `compile`, under a dtype policy or a strategy."""
     strategy = mirrored_strategy() if request.param == "mirrored" else tf.distribute.get_strategy()

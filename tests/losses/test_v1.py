@@ -14,6 +14,7 @@ from tests.harness import (
     assert_refused,
     assert_same,
     main_modes,
+    modes,
     random_batch,
     seeds,
     with_gradients,
@@ -37,7 +38,7 @@ def test_signature(name):
 
 
 @pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("mode", ["eager", "function", "unknown rank", "xla"])
+@modes("eager", "function", "unknown rank", "xla")
 @settings(max_examples=5)
 @given(
     seed=seeds,

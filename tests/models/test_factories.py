@@ -56,6 +56,7 @@ def trained():
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_trains_and_reports_the_accuracy_of_its_predictions(trained, kind):
     model, (y, truth) = trained[kind], labels_for(kind)
@@ -79,6 +80,7 @@ def test_trains_and_reports_the_accuracy_of_its_predictions(trained, kind):
     np.testing.assert_array_equal(from_p, np.maximum(predicted, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_weight_counts_as_copies_of_the_row(trained, kind):
     loss, y = trained[kind].loss, labels_for(kind)[0]
@@ -102,6 +104,7 @@ for path in pathlib.Path().glob("*.keras"):
 """
 
 
+@pytest.mark.slow
 def test_reloads_and_serves_in_a_new_process(trained, tmp_path, pytestconfig, monkeypatch):
     for kind, model in trained.items():
         model.save(tmp_path / f"{kind}.keras")

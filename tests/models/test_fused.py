@@ -69,6 +69,7 @@ class PlainTied(keras.Model):
         return scores
 
 
+@pytest.mark.slow
 def test_a_tied_model_with_z_loss_trains_like_one_in_plain_keras():
     ours, theirs = tied(z_loss=0.1), PlainTied()
     ours.compile("sgd")
@@ -83,6 +84,7 @@ def mean_loss(scores):
     return np.average(losses, weights=X != 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_tied", [False, True])
 def test_a_capped_head_without_a_bias(is_tied, tmp_path):
     body = backbone()
@@ -117,6 +119,7 @@ def adaptable(is_tied):
     return model, embedding if is_tied else model.head
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*quantiz")  # Keras lists the layers that it skips.
 @pytest.mark.filterwarnings("ignore:__array__ implementation")  # Keras 3.15 causes this.
 @pytest.mark.parametrize("is_tied", [False, True])
@@ -186,6 +189,7 @@ def test_the_accuracy_over_many_classes_counts_rows_of_weight_0():
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
+@pytest.mark.slow
 def test_a_tied_model_loads_tied_and_exports_for_tokens_of_any_length(tmp_path):
     tokens = keras.Input((None,), dtype="int32")
     other, embedding = keras.layers.Embedding(9, 4), keras.layers.Embedding(9, 4)

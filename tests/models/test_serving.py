@@ -98,6 +98,7 @@ def assert_same_tails(found, expected):
     assert_close(found, expected, rtol=-4 * info.eps * np.log(info.tiny), atol=8 * info.tiny)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("export", "dtype", "chosen"),
     [
@@ -120,6 +121,7 @@ def test_every_family_keeps_its_tails(export, dtype, chosen, tmp_path):
                 assert np.array_equal(found.argmax(-1), family.classes(own))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("export", "dtype"), [(onnx, "float32"), (onnx, "float64"), (tflite, "float32")]
 )
@@ -151,6 +153,7 @@ def test_a_factory_model(export, options, tmp_path):
     assert_close(found, models.predict_proba(model, x), rtol=200 * np.finfo(x.dtype).eps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("export", [onnx, tflite])
 def test_a_model_on_patch_features(export, tmp_path):
     x = np.random.default_rng(0).uniform(0, 255, (40, 8, 8, 3)).astype("float32")
@@ -178,6 +181,7 @@ def test_a_subclassed_model(tmp_path):
     assert_close(served(x[:, :2]), models.predict_proba(model, x[:, :2]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("export", "rows", "dtype"),
     [
@@ -213,6 +217,7 @@ def test_a_graph_has_the_gradients_of_an_eager_call(family):
     assert_close(tf.function(gradient)(z), gradient(z), rtol=1e-8, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("export", "link", "dtype"),
     [

@@ -82,6 +82,7 @@ def bytes_in_tensors():
     return sum(x.shape.num_elements() * x.dtype.size for x in tensors if hasattr(x, "numpy"))
 
 
+@pytest.mark.slow
 def test_prediction_never_holds_all_the_scores(monkeypatch):
     model = models.logistic_regression(2, 100, multiclass="ovo")
     x = np.random.default_rng(0).normal(size=(5000, 2))

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import tensorflow as tf
 
-from tests.harness import MODES, assert_close, random_batch, value_and_gradient
+from tests.harness import MODES, assert_close, random_batch, slow, value_and_gradient
 from tflogreg import nn
 
 
@@ -101,17 +101,17 @@ def through_a_function(function, y, z):
     ("derivative", "mode"),
     [
         (nested, "eager"),
-        (partial(nested, order=2), "unknown lengths"),
-        (partial(nested, order=2), "xla"),
-        (through_a_function, "eager"),
-        (hessian, "eager"),
-        (jacobian, "function"),
-        (forward_mode, "eager"),
+        slow(partial(nested, order=2), "unknown lengths"),
+        slow(partial(nested, order=2), "xla"),
+        slow(through_a_function, "eager"),
+        slow(hessian, "eager"),
+        slow(jacobian, "function"),
+        slow(forward_mode, "eager"),
         (forward_mode, "function"),
-        (per_example, "eager"),
-        (around_a_map, "eager"),
-        (jacobian_of_a_jacobian, "eager"),
-        (jacobian_of_a_jacobian, "function"),
+        slow(per_example, "eager"),
+        slow(around_a_map, "eager"),
+        slow(jacobian_of_a_jacobian, "eager"),
+        slow(jacobian_of_a_jacobian, "function"),
     ],
 )
 def test_derivatives(name, derivative, mode):
@@ -130,6 +130,7 @@ def test_curvature_at_zero_and_in_the_tails():
     assert_close(found / 2.0611536e-9, [[1, -1], [-1, 1]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sparse loss", "softmax loss", "sigmoid loss"])
 def test_a_masked_class_keeps_second_derivatives_finite_through_a_function(name):
     kind, function, _ = FUNCTIONS[name]

@@ -16,6 +16,7 @@ from tests.harness import (
     assert_refused,
     every_mode,
     main_modes,
+    modes,
     value_and_gradient,
 )
 from tflogreg import families, nn
@@ -179,7 +180,7 @@ def exact_softmax(label, logits):
     return float(mpmath.log1p(others)), [float(g) for g in gradient]
 
 
-@pytest.mark.parametrize("mode", ["eager", "xla"])
+@modes("eager", "xla")
 @pytest.mark.parametrize(("dtype", "rtol"), [("float32", 1e-5), ("float64", 1e-12)])
 @pytest.mark.parametrize("width", [2, 3, 50])
 def test_precision_against_mpmath(mode, dtype, rtol, width):

@@ -72,6 +72,7 @@ def test_matches_dense_and_tf_nn(mode, leading, options):
     assert_close(MODES[mode](ours)(*args), expected, rtol=1e-7, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("persistent", "large"), [(False, 1000), (True, 1000), (True, 1)])
 def test_a_graph_differentiated_after_tracing(persistent, large, monkeypatch):
     monkeypatch.setattr(routes, "LARGE", large)

@@ -135,6 +135,7 @@ def test_weights_are_repeated_rows(seed, columns, l1, is_sparse):
     np.testing.assert_allclose(weighted.bias, repeated.bias, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "penalty"),
     [

@@ -43,9 +43,7 @@ def positive(name: str, value: Any, below: float = math.inf) -> float:
 def share(name: str, value: Any) -> float:
     """`value` as a `float`, if it is from 0 to 1."""
     if not (_is_number(value) and 0 <= value <= 1):
-        raise ValueError(
-            f"`{name}` must be a number in the range [0, 1]. Received: {name}={value!r}"
-        )
+        raise ValueError(f"`{name}` must be a number from 0 to 1. Received: {name}={value!r}")
     return float(value)
 
 

@@ -30,6 +30,7 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["pixels", "patches"])
 def test_each_runtime_gives_the_winners_probabilities(data, tmp_path, features):
     experiments.compare(data, "softmax", features=features, out=tmp_path / "run")

@@ -31,6 +31,7 @@ def factory(classes, normalize, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "front", "optimizer", "runs"),
     [
