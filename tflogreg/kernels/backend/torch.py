@@ -133,7 +133,17 @@ class Arrays(TensorArrays):
     def multiply_no_nan(cls, x: torch.Tensor, weight: Any) -> torch.Tensor:
         if torch.is_grad_enabled():
             return super().multiply_no_nan(x, weight)
-        return cls.zero_safe_product(x, cls.astype(weight, x.dtype))
+        weight = cls.astype(weight, x.dtype)
+        # On a CPU, a plain `where` takes ten times as long as a product, and is seldom needed.
+        if x.is_cpu and cls.is_known_to_fail((product := x * weight).sum().isnan()):
+            return product
+        return cls.zero_safe_product(x, weight)
+
+    @classmethod
+    def overwrite(cls, x: torch.Tensor, indices: torch.Tensor, values: Any) -> torch.Tensor:
+        if torch.compiler.is_compiling():
+            return cls.put(x, indices, values)
+        return x.scatter(-1, indices[..., None].long(), values)
 
     @staticmethod
     def squeeze(x: torch.Tensor, axis: int = -1) -> torch.Tensor:
