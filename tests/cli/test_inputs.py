@@ -1,6 +1,7 @@
 """What every command does with its input files."""
 
 import io
+import json
 import os
 import shutil
 import sys
@@ -43,6 +44,8 @@ def test_labels_are_read_and_bad_files_skipped(capsys, command):
     printed = capsys.readouterr().out
     assert "'red' (10), 'blue' (9)" in printed
     assert "3.png: the file is damaged" in printed
+    settings = json.loads(Path("out/settings.json").read_text())
+    assert (settings["labels"], settings["skip_unreadable"]) == ("labels.csv", True)
 
 
 @pytest.mark.parametrize(

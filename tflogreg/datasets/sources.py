@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tflogreg.datasets import files, folder, label_file, named, npz
 from tflogreg.datasets.data import Data, resized
@@ -42,6 +43,11 @@ class Request:
         if not os.path.exists(os.path.expanduser(self.labels)):
             raise FileNotFoundError(f"`labels` names the file {self.labels}, which doesn't exist.")
         return path
+
+    def settings(self) -> dict[str, Any]:
+        """The options, as a result folder records them."""
+        labels = None if self.labels is None else os.fspath(self.labels)
+        return {"labels": labels, "skip_unreadable": bool(self.skip_unreadable)}
 
     def listing(self, root: Path, known: Collection[str] = ()) -> Listing:
         """The images of a source that is the folder `root`. `known` is as for `list_folder`."""

@@ -6,11 +6,12 @@ import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from tflogreg import datasets, solvers
-from tflogreg.datasets.sizing import ImageSize
+from tflogreg.datasets.sizing import ImageSize, checked_size
 from tflogreg.datasets.sources import LabelsFile, Request
 from tflogreg.experiments import options
 from tflogreg.experiments.comparing import report, suspects
@@ -84,7 +85,8 @@ def compare(
         if folder is not None:
             has_split = not isinstance(data, datasets.Data) and result.data.source_rows is not None
             result = dataclasses.replace(result, refitted=has_split)
-            _save(result, winner, to_save, folder, os.fspath(features), seed)
+            given = {"features": os.fspath(features), "image_size": checked_size(image_size)}
+            _save(result, winner, to_save, folder, given | request.settings() | {"seed": seed})
     return result
 
 
@@ -140,14 +142,14 @@ def _compare(
 
 
 def _save(
-    result: Comparison, winner: Winner, names: list[str], folder: Path, features: str, seed: int
+    result: Comparison, winner: Winner, names: list[str], folder: Path, given: dict[str, Any]
 ) -> None:
     """Write the results, with the winner as best.keras and the models `names` under their own."""
     result.table.to_csv(folder / layout.RESULTS, index=False)
     result.paths.to_csv(folder / layout.PATHS, index=False)
-    ranking = winner.suspects(seed)
+    ranking = winner.suspects(given["seed"])
     suspects.write(ranking, folder / layout.SUSPECTS)
-    page = report.render(result, winner.classifier.test_scores, ranking, features)
+    page = report.render(result, winner.classifier.test_scores, ranking, given["features"])
     (folder / layout.REPORT).write_bytes(page)
 
     for name, model in result.models.items():
@@ -167,8 +169,7 @@ def _save(
         winner=result.winner,
         refitted=result.refitted,
         baseline=result.baseline,
-        features=features,
-        seed=seed,
+        **given,
         folds=result.folds,
         held_out=result.held_rows / len(result.data.y_train),
     )

@@ -55,7 +55,8 @@ def evaluate(
     with writing.result_folder(out, files, overwrite) as folder:
         opened = open_model(Path(model).expanduser())
         scorer = Scorer(opened)
-        rows = open_labelled(Request(data, labels, skip_unreadable), opened.class_names)
+        request = Request(data, labels, skip_unreadable)
+        rows = open_labelled(request, opened.class_names)
         scored = _as_test_set(rows, opened, scorer)
         scores = _scores(scorer, scored.x_test, progress)
         known = len(opened.class_names)
@@ -77,6 +78,7 @@ def evaluate(
                 scored,
                 model=os.fspath(opened.path),
                 unknown_classes=result.unknown_classes,
+                **request.settings(),
             )
     return result
 

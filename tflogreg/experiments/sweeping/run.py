@@ -7,7 +7,7 @@ import keras
 import pandas as pd
 
 from tflogreg import datasets
-from tflogreg.datasets.sizing import ImageSize
+from tflogreg.datasets.sizing import ImageSize, checked_size
 from tflogreg.datasets.sources import LabelsFile, Request
 from tflogreg.experiments import options
 from tflogreg.experiments.features.extraction import extract
@@ -88,7 +88,6 @@ def sweep(
             table.to_csv(folder / layout.RESULTS, index=False)
             model.save(folder / layout.BEST_MODEL)
             logs.write_logs(table, folder / layout.LOGS)
-            layout.write_settings(
-                folder, "sweep", extraction.data, grid=grid.get_config(), features=name
-            )
+            given = {"features": name, "image_size": checked_size(image_size)} | request.settings()
+            layout.write_settings(folder, "sweep", extraction.data, grid=grid.get_config(), **given)
     return SweepResult(table, model, extraction.data)
