@@ -32,7 +32,7 @@ IMPORTS = {
     "inference": ["solvers"],
     "estimators": ["inference", "models", "tables"],
     "datasets": ["families", "memory", "validation"],
-    "experiments": ["datasets", "last_layer"],
+    "experiments": ["datasets", "models", "solvers"],
     "cli": ["experiments"],
     "__main__": ["cli"],
 }

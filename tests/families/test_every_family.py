@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tflogreg import families
-from tflogreg.families import predictions
+from tflogreg.families import config, predictions
 
-# Each binary loss for a positive and a negative label. A new link is one more row.
+# Each binary loss for a positive and a negative label. A built-in link must have a row.
 DEFINITIONS = {
     families.Logit(): (
         lambda z: mpmath.log1p(mpmath.exp(-z)),
@@ -29,7 +29,7 @@ DEFINITIONS = {
     families.Hinge(0.5): (lambda z: huber(1 - z, 0.5), lambda z: huber(1 + z, 0.5)),
     families.SquaredHinge(): (lambda z: max(0, 1 - z) ** 2, lambda z: max(0, 1 + z) ** 2),
 }
-LINKS = [loss for loss in DEFINITIONS if isinstance(loss, families.Link)]
+LINKS = [link() for link in config.LINKS.values()]
 FAMILIES = [
     *(families.TwoClass(loss) for loss in DEFINITIONS),
     *(families.OneVsRest(loss, 3) for loss in DEFINITIONS),
@@ -153,7 +153,7 @@ def all_terms(link, z):
     return tf.stack([link.values(z), link.gradients(z), link.curvatures(z)])
 
 
-@pytest.mark.parametrize("link", [families.Probit(), families.Cloglog()], ids=repr)
+@pytest.mark.parametrize("link", [x for x in LINKS if x != families.Logit()], ids=repr)
 def test_links_are_exact_in_both_tails(link):
     sizes = np.concatenate([np.geomspace(1e-8, 1e4, 13), [2.3, 2.31, 4.4, 6.5, 6.99, 7.01, 13, 37]])
     z = np.concatenate([-sizes, [0, -45, -85, -700], sizes]).astype(np.float32)
@@ -181,10 +181,10 @@ def test_infinite_scores_give_the_limits(loss):
 
 @pytest.mark.parametrize("link", LINKS, ids=repr)
 @given(z=st.floats(-40, 6))
-def test_links_are_convex_and_their_probabilities_sum_to_one(link, z):
+def test_probabilities_sum_to_one_and_convex_links_curve_upwards(link, z):
     values, _, curvatures = all_terms(link, tf.constant(z, tf.float64)).numpy()
     assert np.exp(-values).sum() == pytest.approx(1, abs=1e-14)
-    assert (curvatures >= 0).all()
+    assert (curvatures >= 0).all() or not link.convex
 
 
 @pytest.mark.parametrize("link", LINKS, ids=repr)

@@ -79,3 +79,7 @@ def test_a_far_location_does_not_round_the_gap_away():
 def test_config_survives_json():
     family = families.ordinal_family(4, "cloglog")
     assert families.from_config(json.loads(json.dumps(families.to_config(family)))) == family
+
+
+def test_every_built_in_link_has_a_definition_here():
+    assert {link() for link in families.config.LINKS.values()} <= set(LINKS)

@@ -78,10 +78,14 @@ def of_links(*links):
 
 
 SOFTMAXES = [families.Softmax(3), *(families.Softmax(3, k) for k in range(3))]
-WITHOUT_PROBIT = [*SOFTMAXES, *of_links(families.Logit(), families.Cloglog())]
-EVERY_FAMILY = [*WITHOUT_PROBIT, *of_links(families.Probit())]
+EVERY_FAMILY = [*SOFTMAXES, *of_links(*(link() for link in families.config.LINKS.values()))]
+IN_FLOAT32 = [f for f in EVERY_FAMILY if not (f.link and f.link.exports_in_float64)]
 # These use every operation that the others do, and take less time to export.
-SOME_FAMILIES = [SOFTMAXES[2], families.TwoClass(families.Cloglog()), EVERY_FAMILY[-2]]
+SOME_FAMILIES = [
+    SOFTMAXES[2],
+    families.TwoClass(families.Cloglog()),
+    families.OneVsRest(families.Probit(), 3),
+]
 
 
 def scores(rows, dtype):
@@ -105,7 +109,7 @@ def assert_same_tails(found, expected):
         (saved_model, "float32", SOME_FAMILIES),
         (onnx, "float32", EVERY_FAMILY),
         (onnx, "float64", SOME_FAMILIES),
-        (tflite, "float32", WITHOUT_PROBIT),
+        (tflite, "float32", IN_FLOAT32),
     ],
 )
 def test_every_family_keeps_its_tails(export, dtype, chosen, tmp_path):

@@ -183,7 +183,7 @@ class LogisticRegression(Logistic, Effects, Hypotheses):
         found = (
             self._why_no_summary(self._why_no_likelihood())
             or found
-            or statistics.gather(rows, self._event_link(), names, fit)
+            or statistics.evidence_of(rows, self._event_link(), names, fit)
         )
         self._keep_evidence(found, reduction)
 

@@ -1,4 +1,4 @@
-"""The result of `LogisticRegression.summary`."""
+"""The summary of a `LogisticRegression` or an `OrdinalRegression`."""
 
 import math
 from dataclasses import dataclass

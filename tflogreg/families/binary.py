@@ -91,6 +91,9 @@ class Link(BinaryLoss):
     the log-likelihood.
     """
 
+    exports_in_float64: ClassVar[bool] = False
+    """Whether `in_float64` holds in a float32 model's exported graph. That rules out TFLite."""
+
     @property
     def link(self) -> Link:
         return self

@@ -1,7 +1,7 @@
 """Which labels are valid, and how the kinds that users write become a family's.
 
-Every loss, metric, solver and estimator judges labels by these rules. A rule returns which labels
-pass and raises nothing, so that it also runs in a graph, and can skip the rows that have no weight.
+The losses, the metrics and the solver share these rules. A rule returns which labels pass and
+raises nothing, so that it also runs in a graph, and can skip the rows that have no weight.
 """
 
 from typing import Any

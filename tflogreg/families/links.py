@@ -29,6 +29,7 @@ class Probit(FromTerms, Link):
 
     symmetric: ClassVar[bool] = True
     convex: ClassVar[bool] = True
+    exports_in_float64: ClassVar[bool] = True  # Its tails would lose two digits in float32.
 
     @quiet
     def terms(self, positive: Array, negative: Array, z: Array, order: int = 2) -> Terms:

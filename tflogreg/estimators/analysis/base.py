@@ -105,7 +105,7 @@ class WithEvidence(Iterative):
         if data.x.shape[1] != self.coef_.shape[1]:
             return f"{data.x.shape[1]} features, where the fit had {self.coef_.shape[1]}"
         fit = solvers.Fit(self.coef_.T, self.intercept_, self.solution_)
-        again = statistics.gather(self._in_own_order(data), found.link, self._names(), fit)
+        again = statistics.evidence_of(self._in_own_order(data), found.link, self._names(), fit)
         value = math.nan if isinstance(again, str) else again.log_likelihood
         if not math.isclose(value, found.log_likelihood, rel_tol=1e-9):
             return f"rows with a log-likelihood of {value:.10g}, not {found.log_likelihood:.10g}"

@@ -1,4 +1,4 @@
-"""Fits a logistic regression again under constraints, for its term tests and profile intervals."""
+"""Fits a model again under constraints, for its term tests and profile intervals."""
 
 import dataclasses
 from collections.abc import Sequence

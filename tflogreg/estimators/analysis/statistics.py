@@ -16,7 +16,7 @@ from tflogreg.validation import check_finite
 _VISIBLE_ERROR = 1e-4  # An error of this size in the scores shows in printed probabilities.
 
 
-def gather(
+def evidence_of(
     data: TrainingData, link: families.Link, names: list[str], fit: solvers.Fit
 ) -> evidence.Evidence | str:
     """The `Evidence` of a converged fit, or the reason why it has none."""

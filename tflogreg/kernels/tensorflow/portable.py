@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tflogreg.families import Family, Probit
+from tflogreg.families import Family
 from tflogreg.kernels.backend.arrays import polynomial
 from tflogreg.kernels.backend.tensorflow import Arrays, using
 from tflogreg.kernels.internals import inside_xla, is_watched
@@ -92,8 +92,7 @@ def for_family(family: Family, dtype: tf.DType) -> contextlib.AbstractContextMan
     """Within this, a family's formulas build a graph that can be exported, if they build one."""
     if tf.executing_eagerly() or inside_xla():
         return contextlib.nullcontext()
-    # Probit would lose two digits in its tails without float64, so it does without TFLite.
-    needs_float64 = dtype == tf.float64 or isinstance(family.link, Probit)
+    needs_float64 = dtype == tf.float64 or (family.link and family.link.exports_in_float64)
     return using(PortableArrays if needs_float64 else _Float32Arrays)
 
 
