@@ -4,6 +4,11 @@ from dataclasses import dataclass
 
 from tflogreg import families
 
+# Tests register links of their own under other names.
+BUILT_IN = [
+    link() for link in families.config.LINKS.values() if link.__module__.startswith("tflogreg.")
+]
+
 
 @dataclass(frozen=True)
 class LogLog(families.Link):

@@ -10,8 +10,9 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests import links
 from tflogreg import families
-from tflogreg.families import config, predictions
+from tflogreg.families import predictions
 
 # Each binary loss for a positive and a negative label. A built-in link must have a row.
 DEFINITIONS = {
@@ -29,7 +30,7 @@ DEFINITIONS = {
     families.Hinge(0.5): (lambda z: huber(1 - z, 0.5), lambda z: huber(1 + z, 0.5)),
     families.SquaredHinge(): (lambda z: max(0, 1 - z) ** 2, lambda z: max(0, 1 + z) ** 2),
 }
-LINKS = [link() for link in config.LINKS.values()]
+LINKS = links.BUILT_IN
 FAMILIES = [
     *(families.TwoClass(loss) for loss in DEFINITIONS),
     *(families.OneVsRest(loss, 3) for loss in DEFINITIONS),

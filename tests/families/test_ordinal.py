@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from tests.links import LogLog
+from tests.links import BUILT_IN, LogLog
 from tflogreg import families
 
 # The probabilities below and above z, and how far out each link is tested.
@@ -82,4 +82,4 @@ def test_config_survives_json():
 
 
 def test_every_built_in_link_has_a_definition_here():
-    assert {link() for link in families.config.LINKS.values()} <= set(LINKS)
+    assert set(BUILT_IN) <= set(LINKS)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from scipy import special
 
 from tests.harness import INF, assert_close
+from tests.links import BUILT_IN
 from tflogreg import families, layers, models, nn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter is deprecated")
@@ -78,7 +79,7 @@ def of_links(*links):
 
 
 SOFTMAXES = [families.Softmax(3), *(families.Softmax(3, k) for k in range(3))]
-EVERY_FAMILY = [*SOFTMAXES, *of_links(*(link() for link in families.config.LINKS.values()))]
+EVERY_FAMILY = [*SOFTMAXES, *of_links(*BUILT_IN)]
 IN_FLOAT32 = [f for f in EVERY_FAMILY if not (f.link and f.link.exports_in_float64)]
 # These use every operation that the others do, and take less time to export.
 SOME_FAMILIES = [
