@@ -108,6 +108,10 @@ class Arrays(TensorArrays):
         return torch.where(x.isnan(), x, x.sign())
 
     @classmethod
+    def abs(cls, x: torch.Tensor) -> torch.Tensor:
+        return super().abs(x) if torch.is_grad_enabled() else x.abs()
+
+    @classmethod
     def minimum(cls, x: Any, y: Any) -> torch.Tensor:
         x, y = (x, y) if torch.is_tensor(x) else (y, x)
         # PyTorch's own splits the gradient at a tie, where the formulas give it to `x`.
