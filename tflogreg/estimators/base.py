@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -30,13 +31,19 @@ DEFAULT_L2 = 1e-4
 type OfScores = Callable[[np.ndarray], np.ndarray]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LinearClassifier(ClassifierMixin, BaseEstimator):
     """A family with its coefficients, which a subclass finds in `_fit`.
 
     Each estimator is a dataclass of its parameters, which only stores them, as scikit-learn asks.
+    It inherits the keywords that are declared here and in `Iterative`.
     """
 
-    _factors: solvers.Factors | None = None
+    formula: str | None = None
+    handle_unknown: str = "error"
+    dtype: Any = None
+
+    _factors: solvers.Factors | None = field(default=None, init=False)
     _is_ordered = False  # Whether the outcome's classes must have an order.
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -243,8 +250,14 @@ class ConvergenceWarning(solvers.ConvergenceWarning, exceptions.ConvergenceWarni
     """The coefficients are not the optimum. Filters for either library's warning catch it."""
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Iterative(LinearClassifier):
     """An estimator that the solver fits. `solution_` says how that ended."""
+
+    standardize: bool | None = None
+    penalty_factor: Any = None
+    tol: float | None = None
+    max_iter: int | None = None
 
     @property
     def penalty(self) -> str | None:

@@ -75,17 +75,10 @@ class LogisticRegressionCV(Logistic):
     cv: Any = 5
     scoring: Any = None
     selection: str = "min"
-    standardize: bool | None = None
-    penalty_factor: Any = None
     link: str | families.Link = "logit"
     multiclass: str = "multinomial"
     fit_intercept: bool = True
     class_weight: Any = None
-    formula: str | None = None
-    handle_unknown: str = "error"
-    tol: float | None = None
-    max_iter: int | None = None
-    dtype: Any = None
 
     def fit(
         self,

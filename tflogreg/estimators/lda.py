@@ -1,6 +1,6 @@
 """Linear discriminant analysis."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tflogreg import solvers
@@ -32,10 +32,6 @@ class LinearDiscriminantAnalysis(Probabilistic):
 
     shrinkage: float | str | None = None
     priors: Any = None
-    _: KW_ONLY
-    formula: str | None = None
-    handle_unknown: str = "error"
-    dtype: Any = None
 
     def _is_penalized(self) -> bool:
         return bool(self.shrinkage)

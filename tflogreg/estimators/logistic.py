@@ -83,14 +83,7 @@ class LogisticRegression(Logistic, Effects, Hypotheses):
     fit_intercept: bool = True
     class_weight: Any = None
     _: KW_ONLY
-    standardize: bool | None = None
-    penalty_factor: Any = None
-    formula: str | None = None
-    handle_unknown: str = "error"
     firth: bool = False
-    tol: float | None = None
-    max_iter: int | None = None
-    dtype: Any = None
 
     def fit(
         self,

@@ -44,13 +44,6 @@ class OrdinalRegression(Effects, Hypotheses, Probabilistic):
     link: str | families.Link = "logit"
     _: KW_ONLY
     class_weight: Any = None
-    standardize: bool | None = None
-    penalty_factor: Any = None
-    formula: str | None = None
-    handle_unknown: str = "error"
-    tol: float | None = None
-    max_iter: int | None = None
-    dtype: Any = None
 
     def fit(
         self,

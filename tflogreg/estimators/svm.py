@@ -1,6 +1,6 @@
 """The linear support vector machine."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tflogreg import families
@@ -30,14 +30,6 @@ class LinearSVM(Iterative):
     multiclass: str = "ovr"
     fit_intercept: bool = True
     class_weight: Any = None
-    _: KW_ONLY
-    standardize: bool | None = None
-    penalty_factor: Any = None
-    formula: str | None = None
-    handle_unknown: str = "error"
-    tol: float | None = None
-    max_iter: int | None = None
-    dtype: Any = None
 
     def _fit(self, data: TrainingData) -> None:
         family = families.svm_family(len(self.classes_), self.loss, self.multiclass)

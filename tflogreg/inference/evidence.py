@@ -271,10 +271,8 @@ def null_log_likelihood(data: Sample, family: families.Family, constant: bool = 
     labels, weights, offset = data.labels, data.weights, data.offset
     if data.trials is not None:  # Each row becomes one of failures and one of successes.
         weights = np.ravel(weights * [data.trials - labels, labels])
-        labels, offset = (
-            np.repeat([0, 1], len(labels)),
-            offset if offset is None else np.tile(offset, 2),
-        )
+        labels = np.repeat([0, 1], len(labels))
+        offset = None if offset is None else np.tile(offset, 2)
     if not constant:
         scores = np.zeros((len(labels), family.num_scores))
         return -float(weights @ family.value(labels, scores if offset is None else offset[:, None]))

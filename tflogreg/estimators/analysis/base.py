@@ -28,9 +28,11 @@ class WithEvidence(Iterative):
     _fingerprint: Fingerprint | None = None  # Releases 0.1 and 0.2 kept none.
 
     def _keep_evidence(self, found: Evidence | str, reduction: Reduction) -> None:
-        has_none = isinstance(found, str)
-        self._evidence = found if isinstance(found, str) else reduction.whole_evidence(found)
-        self._fingerprint = None if has_none else Fingerprint.of(reduction.whole)
+        if isinstance(found, str):
+            self._evidence, self._fingerprint = found, None
+        else:
+            self._evidence = reduction.whole_evidence(found)
+            self._fingerprint = Fingerprint.of(reduction.whole)
 
     def _why_no_summary(self, own_reason: str | None = None) -> str | None:
         if self._penalty.l1 or self._penalty.l2:

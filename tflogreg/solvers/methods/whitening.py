@@ -43,9 +43,8 @@ def _whitened_design(objective: Objective, used: np.ndarray) -> tuple[Design, np
 
     zeros, ones = np.zeros(size), np.ones(size)
     units = Units(shift=zeros, scale=ones, typical=ones, peak=zeros)
-    return design.with_rows(
-        map(rows, design.blocks()), intercept=design.intercept, units=units
-    ), root
+    chunks = map(rows, design.blocks())
+    return design.with_rows(chunks, intercept=design.intercept, units=units), root
 
 
 def estimate(
