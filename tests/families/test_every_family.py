@@ -182,10 +182,10 @@ def test_infinite_scores_give_the_limits(loss):
 
 @pytest.mark.parametrize("link", LINKS, ids=repr)
 @given(z=st.floats(-40, 6))
-def test_probabilities_sum_to_one_and_convex_links_curve_upwards(link, z):
+def test_links_are_convex_and_their_probabilities_sum_to_one(link, z):
     values, _, curvatures = all_terms(link, tf.constant(z, tf.float64)).numpy()
     assert np.exp(-values).sum() == pytest.approx(1, abs=1e-14)
-    assert (curvatures >= 0).all() or not link.convex
+    assert (curvatures >= 0).all()
 
 
 @pytest.mark.parametrize("link", LINKS, ids=repr)

@@ -41,7 +41,9 @@ def test_stopping_early_fits_only_two_strengths_past_the_best():
 
 def test_the_coarse_search_stops_after_two_steps_without_gain():
     strengths = [1000, 10, 1, 0.1, 0.01, 0.001]
-    assert searched(valley, strengths, rule=path.while_improving) == strengths[:5]
+    fitted = searched(valley, strengths, rule=path.while_improving)
+    assert fitted == strengths[:5]
+    assert path.Curve.of([valley(strength) for strength in fitted]).best == 2
 
 
 @pytest.mark.parametrize(("rise", "error"), [(0.005, 0), (0.05, 0.1)])
